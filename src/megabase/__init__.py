@@ -1,0 +1,20 @@
+"""The heavy statistics of cohort genomics, on a GPU or without one."""
+
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from megabase.core.errors import InputError, MegabaseError, ResourceError
+
+if TYPE_CHECKING:
+    from megabase import qtl
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "MegabaseError", "ResourceError", "qtl"]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # Areas load on first use, so that `megabase --help` imports nothing heavy.
+    if name in __all__:
+        return import_module(f"megabase.{name}")
+    raise AttributeError(f"module 'megabase' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Errors, notices, the memory budget, progress and whole-or-nothing files."""

@@ -1,0 +1,1 @@
+"""Formats in and out: the only place that opens a file of the user's."""
