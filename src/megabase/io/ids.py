@@ -1,0 +1,125 @@
+"""Matching IDs and chromosome names between inputs."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from megabase.core.arrays import Integers
+from megabase.core.errors import InputError, examples, plural
+from megabase.core.notices import note_dropped, notify
+
+# Only database accessions have versions: 'S1.1' and 'S1.2' are two samples.
+_VERSIONED = re.compile(r"(ENS[A-Z]*\d{6,}|[NX][MRP]_\d{6,})(?:\.\d+(?:_\d+)?)?(_PAR_Y)?")
+_PLINK_NUMBERS = {"23": "X", "24": "Y", "25": "XY", "26": "M"}
+
+
+def match_ids(
+    left: Sequence[str],
+    right: Sequence[str],
+    *,
+    noun: str,
+    left_name: str,
+    right_name: str,
+    report: bool = True,
+) -> tuple[Integers, Integers]:
+    """The positions in `left` and in `right` of the IDs that they share, in `left`'s order.
+
+    `report=False` keeps quiet about the unmatched IDs, for a side that is known to be a superset.
+    """
+    left, right = list(left), list(right)
+    in_right = {name: position for position, name in enumerate(right)}
+    for names, source in ((left, left_name), (right, right_name)):
+        shared = in_right.keys() & set(left)
+        repeated = [name for name, count in Counter(names).items() if count > 1 and name in shared]
+        if repeated:
+            raise InputError(
+                f"{source} repeats {plural(len(repeated), f'{noun} ID')}: {examples(repeated)}. "
+                "Make them unique."
+            )
+    pairs = {i: in_right[name] for i, name in enumerate(left) if name in in_right}
+    by_version = _match_versions(left, right, pairs)
+    if by_version:
+        i, j = next(iter(by_version.items()))
+        notify(
+            f"Matched {plural(len(by_version), noun)} between {left_name} and {right_name} "
+            f"without the version suffix, as in {left[i]!r} and {right[j]!r}."
+        )
+    pairs = dict(sorted((pairs | by_version).items()))
+    if not pairs:
+        raise InputError(
+            f"No {noun} is in both {left_name} ({examples(left)}) and {right_name} "
+            f"({examples(right)}). {_hint(left, right)}Use the same kind of ID in both."
+        )
+    if report:
+        for names, matched, source, other in (
+            (left, set(pairs), left_name, right_name),
+            (right, set(pairs.values()), right_name, left_name),
+        ):
+            unmatched = (name for position, name in enumerate(names) if position not in matched)
+            note_dropped(noun, f"in {source} but not in {other}", unmatched)
+    return np.array(list(pairs), dtype=np.int64), np.array(list(pairs.values()), dtype=np.int64)
+
+
+def _match_versions(left: list[str], right: list[str], exact: dict[int, int]) -> dict[int, int]:
+    if len(exact) in (len(left), len(right)):
+        return {}
+    ours, theirs = _accessions(left, set(exact)), _accessions(right, set(exact.values()))
+    return {position: theirs[stem] for stem, position in ours.items() if stem in theirs}
+
+
+def _accessions(names: list[str], taken: set[int]) -> dict[str, int]:
+    """The position of each accession that is still free and comes in one version only."""
+    found = [
+        (match[1] + (match[2] or ""), position)
+        for position, name in enumerate(names)
+        if position not in taken and (match := _VERSIONED.fullmatch(name))
+    ]
+    counts = Counter(stem for stem, _ in found)
+    return {stem: position for stem, position in found if counts[stem] == 1}
+
+
+def _hint(left: list[str], right: list[str]) -> str:
+    def loosened(names: list[str]) -> set[str]:
+        return {re.sub(r"^x(?=\d)|[\W_]", "", name.casefold()).lstrip("0") for name in names}
+
+    if loosened(left) & loosened(right):
+        return "Some differ only in letter case, punctuation, leading zeros or R's leading X. "
+    return ""
+
+
+def match_chromosomes(wanted: Iterable[str], available: Iterable[str]) -> dict[str, str]:
+    """The available name for each wanted chromosome that has one.
+
+    Exact names come first, then other spellings ('chr1' and '1', 'chrM' and 'MT'), then PLINK's
+    numbers for the human sex chromosomes.
+    """
+    needed, offered = list(dict.fromkeys(wanted)), list(dict.fromkeys(available))
+    spellings = {name: _spelling(name) for name in (*needed, *offered)}
+    by_spelling: dict[str, list[str]] = {}
+    for name in offered:
+        by_spelling.setdefault(spellings[name], []).append(name)
+    # In cattle or dogs 23 is an autosome. A side with both 23 and X, or with 27, is not human.
+    sides = [{spellings[name] for name in names} for names in (needed, offered)]
+    is_human = not any("27" in side or {"23", "X"} <= side for side in sides)
+    aliases = _PLINK_NUMBERS | {v: k for k, v in _PLINK_NUMBERS.items()} if is_human else {}
+    matched = {}
+    for name in needed:
+        found = by_spelling.get(spellings[name]) or by_spelling.get(
+            aliases.get(spellings[name], "")
+        )
+        if not found:
+            continue
+        if name not in found and len(found) > 1:
+            raise InputError(
+                f"Chromosome {name!r} could be any of {examples(found)}. "
+                "Use one spelling for each chromosome."
+            )
+        matched[name] = name if name in found else found[0]
+    return matched
+
+
+def _spelling(name: str) -> str:
+    bare = name.upper().removeprefix("CHR")
+    return "M" if bare == "MT" else (bare.lstrip("0") or "0") if bare.isdigit() else bare

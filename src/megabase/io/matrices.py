@@ -1,0 +1,286 @@
+"""Matrices of features by samples: plain, GCT, featureCounts, and BED with positions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from megabase.core.arrays import Floats
+from megabase.core.errors import InputError, examples, plural, require, require_choice
+from megabase.io.blocks import read_numbers
+from megabase.io.duplicates import DUPLICATES, resolve_duplicates
+from megabase.io.frames import as_text, has_labels, read_parquet
+from megabase.io.headers import is_id_label, looks_like_header, simplified
+from megabase.io.layout import open_table
+from megabase.io.numbers import MISSING_NUMBER, is_number, mostly_numbers, parse_numbers
+from megabase.io.tables import Source, as_path, describe
+from megabase.io.text import file_kind
+
+_CHROMOSOME = {"chr", "chrom", "chromosome", "seqnames", "seqname", "contig"}
+_FEATURE_COUNTS = ["chr", "start", "end", "strand", "length"]
+
+
+@dataclass(frozen=True)
+class _Matrix:
+    """A matrix as read: its leading columns of text, then its numbers."""
+
+    names: list[str]
+    labels: list[list[str]]
+    values: Floats
+    place: Callable[[int, int], str]
+
+
+def read_matrix(
+    source: Source, *, what: str, duplicates: str = "error", header: bool | None = True
+) -> pd.DataFrame:
+    """Features (rows) by samples (columns) as float64, with NaN where a value is missing.
+
+    Also takes an AnnData object. Without a header the samples are `sample_1`, `sample_2`, ...
+    """
+    require_choice("--duplicates", duplicates, DUPLICATES)
+    return _labelled(_read(source, what, header), describe(source, what), duplicates)
+
+
+def read_bed_matrix(
+    source: Source, *, what: str, duplicates: str = "error", positions_required: bool = True
+) -> tuple[pd.DataFrame | None, pd.DataFrame]:
+    """The positions and the values of a matrix in tensorQTL's or QTLtools' layout.
+
+    The positions have the values' index and the columns chrom, start and end (as in BED), and in
+    QTLtools' layout strand and group. They are None for a plain matrix, where that is allowed.
+    """
+    require_choice("--duplicates", duplicates, DUPLICATES)
+    name = describe(source, what)
+    matrix = _read(source, what, True)
+    if _is_bed(matrix.names):
+        return _positions(matrix, name, duplicates), _labelled(matrix, name, duplicates)
+    require(
+        not positions_required,
+        f"{name} has no positions: its columns start with {examples(matrix.names, 4)}. "
+        "Give a BED file whose columns are #chr, start, end, the ID, then the samples.",
+    )
+    return None, _labelled(matrix, name, duplicates)
+
+
+def _read(source: Any, what: str, header: bool | None) -> _Matrix:
+    name = describe(source, what)
+    if hasattr(source, "obs_names") and hasattr(source, "var_names"):
+        require(source.X is not None, f"{name} is an AnnData object without X. Put values there.")
+        source = source.to_df().T
+    if isinstance(source, pd.DataFrame):
+        return _from_frame(source, name)
+    path = as_path(source, what)
+    if file_kind(path) == "parquet":
+        return _from_frame(read_parquet(path), name)
+    return _from_text(path, header)
+
+
+def _is_bed(names: Sequence[str]) -> bool:
+    return len(names) >= 4 and simplified(names[0]) in _CHROMOSOME
+
+
+def _count_leading(names: Sequence[str], sample: Sequence[list[str]]) -> int:
+    """How many columns come before the first sample."""
+    known = [simplified(name) for name in names[:6]]
+    if _is_bed(names):
+        strands = {row[5] for row in sample if len(row) > 5}
+        is_stranded = strands <= {"+", "-", "."} and bool(strands - {"."})
+        return 6 if is_stranded or known[5:] == ["strand"] else 4
+    if known[1:] == _FEATURE_COUNTS:
+        return 6
+    return 2 if known[1:2] == ["description"] else 1
+
+
+def _has_header(path: Path, first: list[str], below: Sequence[list[str]]) -> bool:
+    if looks_like_header(first, below):
+        return True
+    if not below:
+        return not mostly_numbers(first[1:])
+    samples = first[1:]
+    could_be_ids = all(map(str.isdigit, samples)) and len(set(samples)) == len(samples) > 1
+    if could_be_ids and not all(
+        cell.isdigit() or cell in MISSING_NUMBER for row in below for cell in row[1:]
+    ):
+        raise InputError(
+            f"{path}: the first row ({examples(first, 4)}) could be sample IDs or values. "
+            "Name its first cell 'id' if it is the header, or add a header."
+        )
+    return False
+
+
+def _from_text(path: Path, header: bool | None) -> _Matrix:
+    with open_table(path, partial(_has_header, path) if header is None else header) as layout:
+        names = layout.names or ["", *(f"sample_{i}" for i in range(1, layout.width))]
+        leading = _count_leading(names, layout.sample)
+        sizes = layout.gct_sizes
+        if sizes:
+            annotations, annotation_rows = sizes[2:] or (1, 0)
+            leading = 1 + annotations
+            list(islice(layout.lines, annotation_rows))
+        _check_samples(layout.name, names, leading)
+        if layout.names and not sizes:
+            _check_header(layout.name, names, layout.sample)
+        rows, values = read_numbers(layout, leading)
+    if sizes and values.shape != sizes[:2]:
+        raise InputError(
+            f"{path}, line 2: declares {plural(sizes[0], 'row')} and {plural(sizes[1], 'sample')}, "
+            f"but there are {values.shape[0]:,} and {values.shape[1]:,}. "
+            "The file may be cut off; if it was edited, correct that line."
+        )
+    return _Matrix(
+        names,
+        [[cells[column] for _, cells in rows] for column in range(leading)],
+        values,
+        lambda row, column: f"{path}, line {rows[row][0]}, column {column + 1}",
+    )
+
+
+def _check_samples(name: str, names: list[str], leading: int) -> None:
+    require(
+        len(names) > leading,
+        f"{name} has no columns of samples, only {examples(names, 6)}. "
+        "Check that it is the right file, and that tabs or commas separate its cells.",
+    )
+    if "" in names[leading:]:
+        raise InputError(
+            f"{name}, column {names.index('', leading) + 1}: the header has no sample ID here. "
+            "Name or remove the column."
+        )
+
+
+def _check_header(name: str, names: list[str], sample: list[list[str]]) -> None:
+    """Refuse a first row of values, which would otherwise be lost as the samples' names."""
+    if looks_like_header(names, sample) or not mostly_numbers(names[1:]):
+        return
+    are_ids = all(cell.isdigit() or not is_number(cell) for cell in names[1:])
+    require(
+        are_ids and len(set(names[1:])) == len(names) - 1,
+        f"{name} seems to have no header: its first row starts with {examples(names, 4)}. "
+        "Add a line of sample IDs; if these are the IDs, name the first cell 'id'.",
+    )
+
+
+def _from_frame(frame: pd.DataFrame, name: str) -> _Matrix:
+    require(frame.shape[1] > 0, f"{name} has no columns. Check the step that made it.")
+    names = as_text(frame.columns)
+    labels = [as_text(frame.index)]
+    starts_with_ids = frame.dtypes.iloc[0].kind not in "fiub" or is_id_label(names[0])
+    index_at: int | None = 0 if has_labels(frame) or not starts_with_ids else None
+    if _is_bed(names):
+        holds_ids = frame.dtypes.iloc[3].kind not in "fiub" or is_id_label(names[3])
+        index_at = 3 if has_labels(frame) and not holds_ids else None
+    top = [as_text(column) for _, column in frame.iloc[:60, :6].items()]
+    if index_at is not None:
+        names.insert(index_at, "" if frame.index.name is None else str(frame.index.name))
+        top.insert(index_at, labels[0][:60])
+    leading = _count_leading(names, [list(row) for row in zip(*top, strict=True)])
+    _check_samples(name, names, leading)
+    taken = leading - (index_at is not None)
+    columns = [as_text(column) for _, column in frame.iloc[:, :taken].items()]
+    if index_at is not None:
+        columns.insert(index_at, labels[0])
+
+    def place(row: int, column: int) -> str:
+        return f"{name}, row {row + 1}, column {names[column]!r}"
+
+    values = _frame_values(frame.iloc[:, taken:], lambda row, column: place(row, leading + column))
+    return _Matrix(names, columns, values, place)
+
+
+def _frame_values(frame: pd.DataFrame, place: Callable[[int, int], str]) -> Floats:
+    values: Floats
+    if all(dtype.kind in "fiub" for dtype in frame.dtypes):
+        values = frame.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
+    else:
+        values = np.empty(frame.shape)
+        for position, (_, cells) in enumerate(frame.items()):
+            at = partial(lambda column, row: place(row, column), position)
+            values[:, position] = parse_numbers(as_text(cells), at)
+    infinite = np.argwhere(np.isinf(values))
+    if len(infinite):
+        raise InputError(
+            f"{place(*infinite[0])}: the value is infinite. "
+            "Give a finite number, or NaN for a missing value."
+        )
+    return values
+
+
+def _require_filled(matrix: _Matrix, column: int, noun: str) -> list[str]:
+    cells = matrix.labels[column]
+    if "" in cells:
+        raise InputError(
+            f"{matrix.place(cells.index(''), column)}: the {noun} is empty. "
+            "Fill it in or remove the row."
+        )
+    return cells
+
+
+def _feature_ids(matrix: _Matrix) -> pd.Index:
+    return pd.Index(_require_filled(matrix, 3 if _is_bed(matrix.names) else 0, "ID"), dtype=str)
+
+
+def _labelled(matrix: _Matrix, name: str, duplicates: str) -> pd.DataFrame:
+    require(
+        len(matrix.values) > 0, f"{name} has a header but no rows. Check the step that made it."
+    )
+    samples = pd.Index(matrix.names[len(matrix.labels) :], dtype=str)
+    frame = pd.DataFrame(matrix.values, index=_feature_ids(matrix), columns=samples, copy=False)
+    if not samples.is_unique:
+        frame = resolve_duplicates(frame.T, duplicates, name=name, noun="column").T
+    return resolve_duplicates(frame, duplicates, name=name, noun="row")
+
+
+def _coordinates(matrix: _Matrix, column: int) -> Floats:
+    cells = matrix.labels[column]
+    values = parse_numbers(cells, lambda row: matrix.place(row, column), allow_missing=False)
+    bad = np.flatnonzero((values < 0) | (values > 2**53) | (values != np.floor(values)))
+    if len(bad):
+        raise InputError(
+            f"{matrix.place(int(bad[0]), column)}: {cells[bad[0]]!r} is not a position. "
+            "Give a whole number, 0 or more."
+        )
+    return values
+
+
+def _positions(matrix: _Matrix, name: str, duplicates: str) -> pd.DataFrame:
+    start, end = _coordinates(matrix, 1), _coordinates(matrix, 2)
+    if (end < start).any():
+        raise InputError(
+            f"{matrix.place(int((end < start).argmax()), 2)}: the end is before the start. "
+            "In BED the start is the smaller position on either strand."
+        )
+    columns = {
+        "chrom": _require_filled(matrix, 0, "chromosome"),
+        "start": start.astype(np.int64),
+        "end": end.astype(np.int64),
+    }
+    if len(matrix.labels) == 6:
+        columns["strand"] = strands = matrix.labels[5]
+        for row, strand in enumerate(strands):
+            if strand not in ("+", "-", "."):
+                raise InputError(
+                    f"{matrix.place(row, 5)}: {strand!r} is not a strand. Write +, - or a dot."
+                )
+        # QTLtools lets this column hold a group or a remark, and its own tools write a length.
+        if simplified(matrix.names[4]) not in ("length", "info", "score"):
+            columns["group"] = matrix.labels[4]
+    positions = pd.DataFrame(columns, index=_feature_ids(matrix))
+    later = positions.index.duplicated()
+    first = positions[~later]
+    if duplicates in ("mean", "sum") and later.any():
+        where = ["chrom", "start", "end"]
+        repeats = positions.loc[later, where]
+        moved = repeats.index[
+            (repeats.to_numpy() != first.loc[repeats.index, where].to_numpy()).any(axis=1)
+        ]
+        require(
+            len(moved) == 0,
+            f"{name} repeats IDs at different positions: {examples(moved.unique())}. "
+            "Make them unique, or give --duplicates first.",
+        )
+    return first
