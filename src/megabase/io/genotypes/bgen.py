@@ -1,0 +1,134 @@
+"""Conversion of BGEN files. The first allele is REF and each further one an ALT."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import combinations_with_replacement
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from megabase.core.arrays import Floats, Integers
+from megabase.core.errors import InputError, import_library, plural
+from megabase.io.genotypes.blocks import write_blocks
+from megabase.io.genotypes.catalog import Catalog
+from megabase.io.genotypes.plink_text import decode, open_bytes
+from megabase.io.genotypes.records import Record, gather_blocks
+from megabase.io.genotypes.staging import Staged, Staging, check_samples
+
+_LIBRARY_ERRORS = (ValueError, RuntimeError, IndexError, OSError, OverflowError)
+
+
+def stage_bgen(files: Sequence[Path], field: str, staging: Staging, catalog: Catalog) -> Staged:
+    """Convert genotype probabilities to blocks of expected ALT dosages."""
+    path = files[0]
+    if field == "GT":
+        raise InputError(
+            f"{path} holds probabilities and no hard calls. Leave out --genotype-field GT."
+        )
+    library = import_library("bgen", "Reading BGEN files")
+    try:
+        file = library.BgenReader(str(path), delay_parsing=True)
+    except _LIBRARY_ERRORS as error:
+        raise InputError(
+            f"{path} cannot be read as BGEN ({error}). If it is cut off or damaged, copy it again."
+        ) from error
+    with file:
+        samples = _samples(file, files, staging)
+        blocks = gather_blocks(_records(file, path), len(samples), file.header.nvariants)
+        write_blocks(blocks, staging.folder, catalog)
+    staging.notices.append(
+        f"Using the dosages (DS) of {path.name}, with each variant's first allele as REF."
+    )
+    return Staged(samples, "blocks")
+
+
+def _samples(file: Any, files: Sequence[Path], staging: Staging) -> list[str]:
+    path = files[0]
+    if len(files) == 2:
+        samples = _read_sample_file(files[1])
+        if len(samples) != file.header.nsamples:
+            raise InputError(
+                f"{files[1]} lists {plural(len(samples), 'sample')}, but {path.name} holds "
+                f"{file.header.nsamples:,}. Use the .sample file that was written with it."
+            )
+        if file.header.has_sample_ids and samples != list(file.samples):
+            staging.notices.append(
+                f"Using the sample IDs of {files[1].name}, which differ from those in {path.name}."
+            )
+    elif file.header.has_sample_ids:
+        samples = list(file.samples)
+    else:
+        raise InputError(
+            f"{path} holds no sample IDs. Put its sample file beside it as "
+            f"{path.with_suffix('.sample').name}."
+        )
+    check_samples(samples, files[-1])
+    return samples
+
+
+def _read_sample_file(path: Path) -> list[str]:
+    """The individual IDs of an Oxford .sample file: ID_2 where there is one, else the first."""
+    with open_bytes(path) as file:
+        lines = [
+            (number, decode(line, path, number).split()) for number, line in enumerate(file, 1)
+        ]
+    rows = [(number, fields) for number, fields in lines if fields]
+    if len(rows) < 2 or rows[1][1][0] != "0":
+        raise InputError(
+            f"{path} does not start as a .sample file does, with a line of column names and a "
+            "line of types such as '0 0 0'. Use the file that was written with the genotypes."
+        )
+    names = [name.upper() for name in rows[0][1]]
+    for number, fields in rows:
+        if len(fields) != len(names):
+            raise InputError(
+                f"{path}, line {number}: {plural(len(fields), 'column')} where {len(names)} are "
+                "expected. Correct the line."
+            )
+    column = 1 if names[1:2] in (["ID_2"], ["IID"]) else 0
+    return [fields[column] for _, fields in rows[2:]]
+
+
+def _records(file: Any, path: Path) -> Iterator[Record]:
+    for number in range(1, file.header.nvariants + 1):
+        try:
+            site = next(file)
+            ref, *alts = site.alleles
+            name = site.varid if site.rsid in ("", ".") else site.rsid
+            record = Record(name, site.chrom, site.pos, ref, alts or ["."], _dosages(site))
+        except (StopIteration, *_LIBRARY_ERRORS) as error:
+            raise InputError(
+                f"{path}, variant {number:,} of {file.header.nvariants:,}: the file is cut off or "
+                f"damaged here ({error}). Copy it again."
+            ) from error
+        yield record
+
+
+def _dosages(site: Any) -> Floats:
+    """ALT alleles x samples, on the scale 0 to 2 whatever the ploidy."""
+    probabilities: Floats = site.probabilities
+    ploidies: Integers = site.ploidy
+    allele_count = len(site.alleles)
+    dosages = np.full((max(1, allele_count - 1), len(ploidies)), np.nan, np.float32)
+    lowest, highest = int(ploidies.min()), int(ploidies.max())
+    for ploidy in range(max(1, lowest), highest + 1):
+        chosen = slice(None) if lowest == highest else ploidies == ploidy
+        weights = _dosage_weights(allele_count, ploidy, bool(site.is_phased))
+        dosages[:, chosen] = weights @ probabilities[chosen, : weights.shape[1]].T
+    return dosages
+
+
+@cache
+def _dosage_weights(allele_count: int, ploidy: int, phased: bool) -> Floats:
+    """What each probability adds to each ALT dosage: ALT alleles x probabilities."""
+    alts = np.arange(1, max(2, allele_count))[:, None]
+    if phased:
+        copies = np.tile(np.arange(allele_count), ploidy) == alts
+    else:
+        # BGEN orders genotypes as VCF does: 0/0, 0/1, 1/1, 0/2, 1/2, 2/2.
+        genotypes = combinations_with_replacement(range(allele_count), ploidy)
+        ordered = np.array(sorted(genotypes, key=lambda genotype: genotype[::-1]))
+        copies = (ordered == alts[:, :, None]).sum(axis=2)
+    weights: Floats = (copies * 2 / ploidy).astype(np.float32)
+    return weights

@@ -1,0 +1,100 @@
+"""Converted genotypes: compressed blocks of rows, each of which can be read on its own.
+
+A block of hard calls takes two bits a value before compression. Any other block is float32, so
+that dosages come back exactly.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from megabase.core.arrays import Array, Booleans, Floats, Integers
+from megabase.io.genotypes.catalog import Catalog
+
+_VALUES_FILE = "values.bin"
+_INDEX_FILE = "blocks.npy"
+_INDEX_TYPE = np.dtype(
+    [("first", "<i8"), ("rows", "<i8"), ("offset", "<i8"), ("bytes", "<i8"), ("packed", "?")]
+)
+_BLOCK_VALUES = 1 << 18
+_CATALOG_ROWS = 1 << 16
+_MISSING_CODE = 3
+_SHIFTS = np.arange(0, 8, 2, dtype=np.uint8)
+_UNPACKED = np.array([0, 1, 2, np.nan], np.float32)[np.arange(256)[:, None] >> _SHIFTS & 3]
+# Imputation programs round each probability, which can carry a dosage just past its bounds.
+_ROUNDING = 0.01
+
+
+@dataclass(frozen=True)
+class Block:
+    """Biallelic variants (VARIANT_SCHEMA and `allele`) with their values, variants x samples."""
+
+    variants: pa.Table
+    values: Floats
+
+
+def rows_per_block(sample_count: int) -> int:
+    """How many variants a reader should gather before it yields a block."""
+    return min(4096, max(1, _BLOCK_VALUES // sample_count))
+
+
+def out_of_range(dosages: Floats) -> Booleans:
+    """Where values cannot be dosages. NaN is a missing call, not a fault."""
+    return (dosages < -_ROUNDING) | (dosages > 2 + _ROUNDING)
+
+
+def write_blocks(blocks: Iterable[Block], folder: Path, catalog: Catalog) -> None:
+    """Store the values in the order given, and tell the catalog where each variant lies."""
+    codec = pa.Codec("zstd", compression_level=1)
+    index, pending, first, listed = [], [], 0, 0
+    with (folder / _VALUES_FILE).open("wb") as file:
+        for block in blocks:
+            rows = len(block.values)
+            values = np.ascontiguousarray(np.clip(block.values, 0, 2), np.float32)
+            packed = _pack_calls(values)
+            compressed = codec.compress((values if packed is None else packed).reshape(-1).data)
+            index.append((first, rows, file.tell(), compressed.size, packed is not None))
+            file.write(compressed)
+            records = pa.array(np.arange(first, first + rows))
+            pending.append(block.variants.append_column("record", records))
+            first += rows
+            if first - listed >= _CATALOG_ROWS or len(pending) >= 1024:
+                catalog.add(pa.concat_tables(pending))
+                pending, listed = [], first
+    if pending:
+        catalog.add(pa.concat_tables(pending))
+    np.save(folder / _INDEX_FILE, np.array(index, _INDEX_TYPE))
+
+
+def _pack_calls(values: Floats) -> Array | None:
+    """Four calls a byte, rows x ceil(samples / 4); None if any value is fractional."""
+    filled = np.fmin(values, _MISSING_CODE)
+    rows, samples = values.shape
+    codes = np.zeros((rows, -(-samples // 4) * 4), np.uint8)
+    codes[:, :samples] = filled
+    if not np.array_equal(codes[:, :samples], filled):
+        return None
+    packed: Array = codes[:, ::4] | codes[:, 1::4] << 2 | codes[:, 2::4] << 4 | codes[:, 3::4] << 6
+    return packed
+
+
+def read_blocks(folder: Path, sample_count: int, records: Integers, samples: Integers) -> Floats:
+    """The stored rows `records`: float32, records x samples, NaN where missing."""
+    index = np.load(folder / _INDEX_FILE, mmap_mode="r")
+    block_of = np.searchsorted(index["first"], records, side="right") - 1
+    order = np.argsort(block_of, kind="stable")
+    values = np.empty((len(records), len(samples)), np.float32)
+    codec = pa.Codec("zstd")
+    with (folder / _VALUES_FILE).open("rb") as file:
+        for wanted in np.split(order, np.flatnonzero(np.diff(block_of[order])) + 1):
+            first, rows, offset, size, packed = index[block_of[wanted[0]]].item()
+            file.seek(offset)
+            row_bytes = -(-sample_count // 4) if packed else 4 * sample_count
+            raw = codec.decompress(file.read(size), rows * row_bytes)
+            stored = np.frombuffer(raw, np.uint8).reshape(rows, -1)[records[wanted] - first]
+            decoded = _UNPACKED.take(stored, axis=0) if packed else stored.view(np.float32)
+            values[wanted] = decoded.reshape(len(wanted), -1).take(samples, axis=1)
+    return values

@@ -1,0 +1,141 @@
+"""Dosages straight from a .pgen or .bed file, through pgenlib."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from megabase.core.arrays import Array, Floats, Integers
+from megabase.core.errors import InputError, import_library
+
+ALT_COUNTS_FILE = "alt_counts.npy"
+
+# Temporaries of this many values stay in the processor's cache.
+_CHUNK_VALUES = 1 << 18
+# Every open reader holds an index of the whole file, so large files get fewer readers.
+_INDEX_BYTES_PER_VARIANT = 10
+_INDEX_BYTES_ALLOWED = 200 << 20
+
+
+def read_plink(
+    path: Path,
+    folder: Path,
+    sample_count: int,
+    records: Integers,
+    alleles: Integers,
+    samples: Integers,
+    *,
+    dosages: bool,
+) -> Floats:
+    """Counts of the given allele at each record: float32, records x samples, NaN where missing."""
+    values = np.empty((len(records), len(samples)), np.float32)
+    # pgenlib returns samples in file order only.
+    if (np.diff(samples) > 0).all():
+        subset, columns = samples, None
+    else:
+        subset, columns = np.unique(samples, return_inverse=True)
+    step = max(1, _CHUNK_VALUES // len(samples))
+    buffer = np.empty((min(step, len(records)), len(subset)), np.float32 if dosages else np.int8)
+    with _damage_reported(path), _pool(path, folder, sample_count, os.getpid()).lend() as reader:
+        reader.select(subset)
+        for start in range(0, len(records), step):
+            part = slice(start, start + step)
+            target = values[part]
+            raw = buffer[: len(target)]
+            reader.fill(raw, records[part], alleles[part])
+            target[:] = raw if columns is None else raw.take(columns, axis=1, mode="clip")
+            if raw.min() < 0:
+                np.putmask(target, target < 0, np.nan)
+    return values
+
+
+def check_readable(path: Path, folder: Path, sample_count: int) -> None:
+    """Read the last record, which fails if the file is cut off."""
+    with _damage_reported(path):
+        reader = _Reader(path, folder, sample_count)
+        last = np.array([reader.variant_count - 1])
+        reader.fill(np.empty((1, sample_count), np.float32), last, np.array([1]))
+
+
+@contextmanager
+def _damage_reported(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if type(error) is not RuntimeError:  # pgenlib raises no subclass, but megabase does.
+            raise
+        raise InputError(
+            f"{path} cannot be read ({str(error).strip()}). It is cut off or damaged, or does "
+            "not belong with its variant and sample files. Copy all three again."
+        ) from error
+
+
+class _Reader:
+    """One open file, for one thread at a time. It closes when it is dropped."""
+
+    def __init__(self, path: Path, folder: Path, sample_count: int) -> None:
+        pgenlib = import_library("pgenlib", "Reading PLINK files")
+        offsets = None
+        if (folder / ALT_COUNTS_FILE).exists():
+            alt_counts = np.load(folder / ALT_COUNTS_FILE)
+            offsets = np.zeros(len(alt_counts) + 1, np.uintp)
+            np.cumsum(alt_counts + 1, dtype=np.uintp, out=offsets[1:])
+        self._file = pgenlib.PgenReader(os.fsencode(path), sample_count, allele_idx_offsets=offsets)
+        self._subset: Integers = np.arange(sample_count)
+        self.variant_count: int = self._file.get_variant_ct()
+        per_variant = _INDEX_BYTES_PER_VARIANT + (0 if offsets is None else offsets.itemsize)
+        self.index_bytes = per_variant * self.variant_count
+
+    def select(self, subset: Integers) -> None:
+        if not np.array_equal(subset, self._subset):
+            self._file.change_sample_subset(subset.astype(np.uint32))
+            self._subset = subset.copy()
+
+    def fill(self, target: Array, records: Integers, alleles: Integers) -> None:
+        """Hard calls for an int8 target, dosages for a float one; -9 where missing."""
+        read = self._file.read_list if target.dtype == np.int8 else self._file.read_dosages_list
+        read(records.astype(np.uint32), target)
+        for allele in range(2, int(alleles.max()) + 1):
+            rows = np.flatnonzero(alleles == allele)
+            further = np.empty((len(rows), target.shape[1]), target.dtype)
+            read(records[rows].astype(np.uint32), further, allele)
+            target[rows] = further
+
+
+class _Pool:
+    """Readers kept open between calls, because opening one reads the file's whole index."""
+
+    def __init__(self, path: Path, folder: Path, sample_count: int) -> None:
+        self._arguments = path, folder, sample_count
+        self._idle = [_Reader(*self._arguments)]
+        allowed = _INDEX_BYTES_ALLOWED // self._idle[0].index_bytes
+        self._turns = threading.Semaphore(max(2, allowed))
+
+    @contextmanager
+    def lend(self) -> Iterator[_Reader]:
+        with self._turns:
+            try:
+                reader = self._idle.pop()
+            except IndexError:
+                reader = _Reader(*self._arguments)
+            yield reader
+            self._idle.append(reader)
+
+
+_pool_lock = threading.Lock()
+
+
+def _pool(path: Path, folder: Path, sample_count: int, process: int) -> _Pool:
+    with _pool_lock:
+        return _latest_pool(path, folder, sample_count, process)
+
+
+@lru_cache(maxsize=1)
+def _latest_pool(path: Path, folder: Path, sample_count: int, process: int) -> _Pool:
+    # `process` keeps a forked child from sharing file positions with its parent. The folder's
+    # name changes with the file, so a rewritten file never meets an old reader.
+    return _Pool(path, folder, sample_count)

@@ -1,0 +1,105 @@
+"""Opened genotypes: variants in sorted order, read a few at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from megabase.core.arrays import Floats, Integers
+from megabase.io.genotypes.arrow_rows import map_table, take_rows
+from megabase.io.genotypes.blocks import read_blocks
+from megabase.io.genotypes.plink_values import read_plink
+from megabase.io.genotypes.staging import VARIANT_SCHEMA, VARIANTS_FILE, Encoding
+
+
+@dataclass(frozen=True)
+class GenotypeStore:
+    """Where genotypes lie. Small enough to send to workers, and safe to share between threads.
+
+    Rows are counted in sorted variant order, and samples in the order of `Genotypes.samples`.
+    """
+
+    folder: Path
+    encoding: Encoding
+    sample_count: int
+    plink_file: Path | None = None
+
+    def read(self, start: int, stop: int, samples: Integers) -> Floats:
+        """ALT dosages from 0 to 2 in a fresh float32 array, variants x samples; NaN if missing."""
+        return self._values(self._located(slice(start, stop)), samples)
+
+    def read_rows(self, rows: Integers, samples: Integers) -> Floats:
+        """As `read`, for any rows in any order."""
+        return self._values(self._located(rows), samples)
+
+    def variants(self, rows: slice | Integers) -> pd.DataFrame:
+        """The variant_id, chrom, pos, ref and alt of the rows, indexed from 0."""
+        return self._located(rows).select(VARIANT_SCHEMA.names).to_pandas()
+
+    def variant_table(self, start: int, stop: int) -> pa.Table:
+        """As `variants`, without a copy."""
+        return self._located(slice(start, stop)).select(VARIANT_SCHEMA.names)
+
+    def find(self, ids: Sequence[str]) -> Integers:
+        """The row of each variant ID, or -1 where there is none."""
+        wanted = pa.array(list(ids), pa.string()).dictionary_encode()
+        matches = pc.index_in(self._located(slice(None))["variant_id"], wanted.dictionary)
+        rows = np.full(len(wanted.dictionary), -1, np.int64)
+        rows[matches.drop_null().to_numpy()] = np.flatnonzero(matches.is_valid().to_numpy())
+        found: Integers = rows[wanted.indices.to_numpy()]
+        return found
+
+    def _located(self, rows: slice | Integers) -> pa.Table:
+        table = map_table(self.folder / VARIANTS_FILE)
+        if isinstance(rows, slice):
+            start, stop, step = rows.indices(len(table))
+            if step == 1:
+                return table.slice(start, max(0, stop - start))
+            rows = np.arange(start, stop, step)
+        return take_rows(table, _checked(rows, len(table), "Variant"))
+
+    def _values(self, located: pa.Table, samples: Integers) -> Floats:
+        samples = _checked(samples, self.sample_count, "Sample")
+        if len(located) == 0 or len(samples) == 0:
+            return np.empty((len(located), len(samples)), np.float32)
+        records = located["record"].to_numpy().astype(np.int64)
+        if self.plink_file is None:
+            return read_blocks(self.folder, self.sample_count, records, samples)
+        return read_plink(
+            self.plink_file,
+            self.folder,
+            self.sample_count,
+            records,
+            located["allele"].to_numpy(),
+            samples,
+            dosages=self.encoding == "plink dosages",
+        )
+
+
+def _checked(indices: Integers, count: int, noun: str) -> Integers:
+    # The -1 of `find` must never be read as "the last one", nor a mask as zeros and ones.
+    indices = np.asarray(indices)
+    if len(indices) and (indices.dtype == bool or indices.min() < 0 or indices.max() >= count):
+        raise IndexError(f"{noun} indices must be whole numbers from 0 to {count - 1}.")
+    return indices.astype(np.int64, copy=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Genotypes:
+    """The samples and variants of a genotype set.
+
+    `chromosomes` gives each chromosome's rows, in natural order. `positions` are 1-based and
+    ascend within a chromosome; variants at one position are ordered by ref, alt and ID.
+    """
+
+    samples: list[str]
+    chromosomes: dict[str, range]
+    positions: Integers
+    store: GenotypeStore
+
+    def __len__(self) -> int:
+        return len(self.positions)
