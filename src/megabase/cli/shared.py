@@ -1,0 +1,136 @@
+"""What all commands share: their common options, and how they end."""
+
+import functools
+import inspect
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from megabase.core.errors import MegabaseError
+
+Duplicates = Annotated[
+    str,
+    Option(metavar="RULE", help="For repeated IDs in a table: error, first, mean or sum."),
+]
+
+
+def _common(
+    *,
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Folder for the results.")],
+    device: Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")] = "auto",
+    threads: Annotated[int | None, Option(metavar="N", help="Default: all available cores.")] = None,
+    memory: Annotated[
+        str | None, Option(metavar="SIZE", help="Peak memory, such as 8G. Default: 80% of all.")
+    ] = None,
+    precision: Annotated[
+        str, Option(metavar="NAME", help="single or double, for the large products.")
+    ] = "single",
+    kernels: Annotated[
+        str, Option(metavar="NAME", help="auto, or reference for plain PyTorch.")
+    ] = "auto",
+    seed: Annotated[int, Option(metavar="N", help="Seed of all random draws.")] = 0,
+    no_report: Annotated[bool, Option("--no-report", help="Do not write report.html.")] = False,
+    quiet: Annotated[bool, Option("--quiet", help="Print errors only.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in DIR.")] = False,
+    debug: Annotated[bool, Option("--debug", help="Show the traceback of an error.")] = False,
+) -> None:
+    """The options of every analysis."""
+
+
+def _scaling(
+    *,
+    workers: Annotated[
+        int | None, Option(metavar="N", help="Start a local Dask cluster, one worker to a GPU.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Use a Dask cluster: address or scheduler file.")
+    ] = None,
+    shard: Annotated[
+        str | None, Option(metavar="I/N", help="Do one share of the work, for megabase merge.")
+    ] = None,
+) -> None:
+    """The options of analyses that have work units."""
+
+
+def group(description: str) -> typer.Typer:
+    """A command with subcommands. Plain help, because Rich alone takes a tenth of a second."""
+    return typer.Typer(
+        help=description,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+
+
+def analysis(
+    app: typer.Typer, name: str | None = None, *, scales: bool = False
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Register a command with the shared options, which it receives as `**options`."""
+
+    def register(function: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(function)
+        def command(*, debug: bool, no_report: bool, **arguments: Any) -> None:
+            with ending(debug=debug, quiet=arguments["quiet"]):
+                function(report=not no_report, **arguments)
+                if not arguments["quiet"]:
+                    report = arguments["output"] / "report.html"
+                    print(f"Report: {report}" if report.exists() else f"Results: {report.parent}")
+
+        parameters = [
+            parameter
+            for source in (function, _common, *([_scaling] if scales else []))
+            for parameter in inspect.signature(source).parameters.values()
+            if parameter.kind != parameter.VAR_KEYWORD
+        ]
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {p.name: p.annotation for p in parameters}
+        app.command(name)(command)
+        return function
+
+    return register
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which a cluster sends before it takes a node back."""
+
+
+def _terminate(number: int, frame: FrameType | None) -> None:
+    raise _Terminated
+
+
+@contextmanager
+def ending(*, debug: bool = False, quiet: bool = False) -> Iterator[None]:
+    """Turn errors and interrupts into one message and an exit status."""
+    from megabase.runtime.run import NothingLeft, keep_finished
+
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    before = signal.signal(signal.SIGTERM, _terminate) if in_main_thread else None
+    token = keep_finished.set(True)
+    try:
+        yield
+    except NothingLeft as end:
+        if not quiet:
+            print(end)
+    except KeyboardInterrupt as interrupt:
+        print("Stopped. Finished work is kept: the same command resumes.", file=sys.stderr)
+        raise typer.Exit(143 if isinstance(interrupt, _Terminated) else 130) from None
+    except (MegabaseError, OSError, MemoryError) as error:
+        if debug:
+            raise
+        cause = "Out of memory. Set --memory to what is free." if isinstance(error, MemoryError) else error
+        print(f"Error: {cause}", file=sys.stderr)
+        raise typer.Exit(2) from None
+    finally:
+        keep_finished.reset(token)
+        if before is not None:
+            signal.signal(signal.SIGTERM, before)

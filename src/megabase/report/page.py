@@ -1,0 +1,128 @@
+"""report.html: one self-contained page for a run."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import resources
+from numbers import Integral, Real
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from megabase.core.files import whole
+from megabase.core.notices import notify
+from megabase.report import style
+from megabase.runtime.run import REPORT, Run
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A figure. `draw` fills an empty Matplotlib figure of `size` inches; 10 spans the page."""
+
+    title: str
+    caption: str
+    draw: Callable[["Figure"], None]
+    size: tuple[float, float] = (4.8, 3.4)
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first `limit` rows of a table, without its index."""
+
+    title: str
+    caption: str
+    rows: pd.DataFrame
+    limit: int = 20
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    headlines: Mapping[str, object]
+    sections: Sequence[Plot | Table] = ()
+    links: Mapping[str, str] = field(default_factory=dict)
+    """Text and relative address of other pages."""
+
+
+def write_report(run: Run, build: Callable[[], Page]) -> None:
+    """Write the run's report, if it wants one. Call it last: a failure here is only a notice."""
+    if not run.settings.report:
+        return
+    try:
+        with run.timed("Report"):
+            write_page(run.path(REPORT), build(), run.refresh())
+    except Exception as error:  # noqa: BLE001 - the tables are written and must not be lost
+        notify(f"The report could not be written ({error!r}). The tables are complete.")
+
+
+def write_page(path: Path, page: Page, record: Mapping[str, Any] | None = None) -> None:
+    """Render a page, with what was run if `record` is given."""
+    import jinja2
+
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["cell"] = _cell
+    template = resources.files("megabase.report").joinpath("page.html").read_text(encoding="utf-8")
+    sections = [_plot(s) if isinstance(s, Plot) else _table(s) for s in page.sections]
+    html = environment.from_string(template).render(page=page, sections=sections, record=record)
+    with whole(path) as partial:
+        partial.write_text(html, encoding="utf-8")
+
+
+def _table(table: Table) -> dict[str, Any]:
+    shown = table.rows.head(table.limit)
+    return {
+        "title": table.title,
+        "caption": table.caption,
+        "wide": len(shown.columns) > 3,
+        "columns": list(shown.columns),
+        "rows": list(shown.itertuples(index=False)),
+        "more": len(table.rows) - len(shown),
+    }
+
+
+def _plot(plot: Plot) -> dict[str, Any]:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    section: dict[str, Any] = {"title": plot.title, "caption": plot.caption}
+    section["wide"] = plot.size[0] > 6
+    settings: Any = {**style.SETTINGS, "axes.prop_cycle": f"cycler(color={list(style.PALETTE)})"}
+    try:
+        with matplotlib.rc_context(settings), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            figure = Figure(figsize=plot.size, dpi=150, layout="constrained")
+            plot.draw(figure)
+            _plain_log_labels(figure)
+            image = io.BytesIO()
+            figure.savefig(image, format="png", metadata={"Software": None})
+        section["image"] = base64.b64encode(image.getvalue()).decode()
+    except Exception as error:  # noqa: BLE001 - one figure must not cost the others
+        notify(f"The figure '{plot.title}' could not be drawn ({error!r}).")
+        section["caption"] = "This figure could not be drawn."
+    return section
+
+
+def _plain_log_labels(figure: "Figure") -> None:
+    from matplotlib.ticker import FuncFormatter, NullFormatter
+
+    for axes in figure.axes:
+        for axis in (axes.xaxis, axes.yaxis):
+            if axis.get_scale() in ("log", "symlog"):
+                axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+                axis.set_minor_formatter(NullFormatter())
+
+
+def _cell(value: object) -> str:
+    if value is None or value is pd.NA or value != value:
+        return "–"
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        return f"{value:,}"
+    if isinstance(value, Real) and not isinstance(value, bool):
+        return f"{value:,.0f}" if 1000 <= abs(float(value)) < 1e12 else f"{value:.3g}"
+    return str(value)

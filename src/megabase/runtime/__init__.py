@@ -1,0 +1,1 @@
+"""The device, the runner of work units, resume and the run record."""

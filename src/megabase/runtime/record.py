@@ -1,0 +1,99 @@
+"""run.json: what was run, on what, and how it ended."""
+
+import hashlib
+import json
+import platform
+import sys
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from megabase.core.errors import InputError
+from megabase.core.files import whole
+
+FORMAT_VERSION = 1
+RECORD = "run.json"
+Record = dict[str, Any]
+
+_ENGINE_LIBRARIES = ("numpy", "scipy", "pandas", "pyarrow", "numba", "torch")
+_OTHER_LIBRARIES = {"triton": "triton", "sklearn": "scikit-learn", "distributed": "distributed"} | {
+    name: name for name in ("pgenlib", "cyvcf2", "bgen", "h5py", "anndata", "xgboost", "formulaic")
+}
+
+
+def read_record(folder: Path) -> Record | None:
+    """The record in a result folder; None if it has none."""
+    path = folder / RECORD
+    if not path.is_file():
+        return None
+    try:
+        record = json.loads(path.read_text(encoding="utf-8"))
+        version = int(record["format_version"])
+        complete = all(key in record for key in ("command", "status", "identity", "outputs"))
+    except (ValueError, KeyError, TypeError):
+        complete = False
+    if not complete:
+        raise InputError(f"{path} is damaged or is not megabase's. Move it, or use another folder.")
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this megabase reads up to "
+            f"{FORMAT_VERSION}. Upgrade megabase."
+        )
+    return dict(record)
+
+
+def write_record(folder: Path, record: Record) -> None:
+    with whole(folder / RECORD) as partial:
+        partial.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+
+
+def plain(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The values as JSON gives them back, so that a stored record compares equal."""
+
+    def convert(value: Any) -> Any:
+        return value.tolist() if hasattr(value, "tolist") else str(value)
+
+    return dict(json.loads(json.dumps(dict(values), default=convert)))
+
+
+def _deciding(record: Record) -> dict[str, Any]:
+    """Everything that decides a run's results, under the name that a message gives it."""
+    return {
+        "command": record["command"],
+        "megabase version": record["megabase"],
+        "--seed": record["seed"],
+        "--precision": record["precision"],
+        **{f"--{name.replace('_', '-')}": value for name, value in record["parameters"].items()},
+        **{f"input '{name}'": entry["sha256"] for name, entry in record["inputs"].items()},
+    }
+
+
+def identity(record: Record) -> str:
+    """Equal for two runs exactly when they can share work."""
+    return hashlib.sha256(json.dumps(_deciding(record), sort_keys=True).encode()).hexdigest()[:16]
+
+
+def differences(first: Record, second: Record) -> str:
+    """In what two runs differ, for a message."""
+    if first["command"] != second["command"]:
+        return f"the command ({first['command']}, not {second['command']})"
+    a, b = _deciding(first), _deciding(second)
+    return ", ".join(
+        name if name.startswith("input") else f"{name} ({a.get(name)}, not {b.get(name)})"
+        for name in {**a, **b}
+        if a.get(name) != b.get(name)
+    )
+
+
+def library_versions() -> dict[str, str]:
+    """Versions of Python, the engine's libraries, and whichever others this run imported."""
+    loaded = [package for module, package in _OTHER_LIBRARIES.items() if module in sys.modules]
+    versions = {"python": platform.python_version()}
+    for package in (*_ENGINE_LIBRARIES, *loaded):
+        version = getattr(sys.modules.get(package), "__version__", None)
+        try:
+            versions[package] = str(version or metadata.version(package))
+        except metadata.PackageNotFoundError:
+            continue
+    return versions

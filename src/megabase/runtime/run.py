@@ -1,0 +1,325 @@
+"""One run of an analysis, from the check of its folder to its finished record."""
+
+import errno
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from megabase import __version__
+from megabase.core.arrays import Array
+from megabase.core.errors import InputError, ResourceError
+from megabase.core.files import link_or_copy, remove, whole
+from megabase.core.memory import LIBRARY_BYTES, require_memory, resident_bytes
+from megabase.core.notices import Journal, journal, say
+from megabase.core.progress import progress
+from megabase.io.fingerprints import argument_of, files_of, fingerprint
+from megabase.io.writing import write_table
+from megabase.runtime import record as records
+from megabase.runtime.backend import Backend
+from megabase.runtime.devices import device_name, resolve_device
+from megabase.runtime.folder import WORK, OutputFolder, parts_folder
+from megabase.runtime.local import run_here
+from megabase.runtime.options import RunOptions, Settings
+from megabase.runtime.threads import limit_threads
+from megabase.runtime.units import Needs, Part, Unit
+
+REPORT = "report.html"
+
+# A command has nothing to return, so it need not repeat a run that its folder already holds.
+keep_finished: ContextVar[bool] = ContextVar("keep_finished", default=False)
+# Folders of finished parts that `merge` lends to the run that it replays.
+lent_parts: ContextVar[tuple[Path, ...]] = ContextVar("lent_parts", default=())
+
+
+class NothingLeft(Exception):
+    """A run ends well without results: its shard is done, or its folder was already complete."""
+
+
+class Run:
+    """What an analysis uses to run units and to write files. Made by `start_run`."""
+
+    def __init__(
+        self, settings: Settings, folder: OutputFolder, record: records.Record, notes: Journal
+    ) -> None:
+        self.settings, self.record, self.notes = settings, record, notes
+        self.folder = folder.path
+        self.seed = settings.seed
+        self.scratch = (folder.path / WORK / str(record["identity"])).absolute()
+        """Storage that workers share. It survives an interruption, and goes when the run ends."""
+        self._output = folder
+        self._backend = Backend(record["device"], settings.precision, settings.kernels, settings.threads)
+        self._started = time.perf_counter()
+        self._resident_at_start = resident_bytes()
+        self._replaces: list[str] = []
+        self._input_states: dict[Path, tuple[int, int] | None] = {}
+        self._begun = False
+
+    @property
+    def backend(self) -> Backend:
+        """For work in the main process, with the memory that the inputs have left."""
+        return replace(self._backend, memory=self.settings.memory - self._held())
+
+    def require_memory(self, size: int, work: str, advice: str = "") -> None:
+        """Refuse now if `size` more bytes would not fit the budget."""
+        require_memory(self._held() + size, self.settings.memory, work, advice)
+
+    def stage(self, name: str, array: Array) -> Path:
+        """Save an array where units can read it, and return its path."""
+        path = self.scratch / f"{name}.npy"
+        with whole(path) as partial:
+            np.save(partial, array, allow_pickle=False)
+        return path
+
+    def map(
+        self, label: str, units: Sequence[Unit], needs: Needs, *, every_shard: bool = False
+    ) -> list[Part]:
+        """Run the units that are not finished yet, and return all parts in the units' order.
+
+        A shard ends here with its own share done, unless these units prepare later ones and so
+        are for `every_shard`.
+        """
+        shard = None if every_shard else self.settings.shard
+        own = units if shard is None else units[shard[0] - 1 :: shard[1]]
+        folder = parts_folder(self.folder, self.record["identity"]).absolute()
+        self._borrow(own, folder)
+        waiting = [unit for unit in own if not (folder / unit.name).is_dir()]
+        if waiting:
+            self.require_memory(needs.unit + needs.shared, label)
+        self.begin()
+        if len(waiting) < len(own) and not lent_parts.get():
+            say(f"Resuming: {len(own) - len(waiting):,} of {len(own):,} work units are done.")
+        with self.timed(label):
+            if waiting:
+                self._execute(label, waiting, needs, folder)
+        parts = [Part(folder / unit.name) for unit in own]
+        for part in parts:
+            self._backend.used.update(part.kernels_used())
+        if shard is not None:
+            self.record["shard"]["units"] = [unit.name for unit in own]
+            self.save("shard")
+            raise NothingLeft(f"Shard {shard[0]}/{shard[1]} is done. Join them with megabase merge.")
+        return parts
+
+    def path(self, name: str) -> Path:
+        """Where an output goes. Write it through `core.files.whole`."""
+        if name not in self.record["outputs"]:
+            raise ValueError(f"{name} was not declared as an output")
+        self.begin()
+        return self.folder / name
+
+    def write_table(self, name: str, table: pd.DataFrame, *, index: bool = False) -> None:
+        """Write a result table, if the run has an output folder."""
+        path = self.path(name)
+        if self.settings.output is not None:
+            write_table(table, path, index=index)
+
+    def write_folder(self, name: str, files: Mapping[str, Path]) -> Path:
+        """Publish files that units wrote, under new names, as one folder."""
+        with whole(self.path(name)) as partial:
+            partial.mkdir()
+            for target, source in files.items():
+                link_or_copy(source, partial / target)
+        return self.folder / name
+
+    def summarise(self, **counts: Any) -> None:
+        """Add headline figures to the record."""
+        self.record["summary"].update(records.plain(counts))
+
+    @contextmanager
+    def timed(self, label: str) -> Iterator[None]:
+        """Record how long the block takes."""
+        start = time.perf_counter()
+        yield
+        seconds = self.record["seconds"]
+        seconds[label] = round(seconds.get(label, 0) + time.perf_counter() - start, 3)
+
+    def begin(self) -> None:
+        """Mark the inputs as checked. Only now are the folder's earlier results removed."""
+        if not self._begun:
+            self._output.clear([*self._replaces, *self.record["outputs"]], self.record["identity"])
+            self._begun = True
+            self.save("running")
+
+    def refresh(self) -> records.Record:
+        """The record, brought up to this moment."""
+        kernels: dict[str, list[str]] = {}
+        for kernel, version in sorted(self._backend.used):
+            kernels.setdefault(kernel, []).append(version)
+        self.record.update(
+            kernels=kernels,
+            libraries=records.library_versions(),
+            notices=self.notes.notices,
+            dropped=self.notes.dropped,
+        )
+        self.record["seconds"]["total"] = round(time.perf_counter() - self._started, 3)
+        return self.record
+
+    def save(self, status: str) -> None:
+        self.record["status"] = status
+        records.write_record(self.folder, self.refresh())
+
+    def _held(self) -> int:
+        return LIBRARY_BYTES + max(resident_bytes() - self._resident_at_start - (100 << 20), 0)
+
+    def _borrow(self, units: Sequence[Unit], folder: Path) -> None:
+        for unit in units:
+            sources = [lent / unit.name for lent in lent_parts.get() if (lent / unit.name).is_dir()]
+            if sources and not (folder / unit.name).is_dir():
+                with whole(folder / unit.name) as partial:
+                    partial.mkdir()
+                    for file in sources[0].iterdir():
+                        link_or_copy(file, partial / file.name)
+
+    def _execute(self, label: str, units: Sequence[Unit], needs: Needs, folder: Path) -> None:
+        # Largest first, so that no core is left alone with a long unit at the end.
+        ordered = sorted(units, key=lambda unit: -unit.size)
+        unconfirmed = {unit.name for unit in units}
+        with progress(label, sum(unit.size for unit in units)) as advance:
+
+            def done(unit: Unit) -> None:
+                self._check_inputs()
+                unconfirmed.discard(unit.name)
+                advance(unit.size)
+
+            try:
+                self._executor()(ordered, self.backend, needs, folder, done)
+            finally:
+                if self._changed_input() is not None:
+                    for name in unconfirmed:
+                        remove(folder / name)
+                self._check_inputs()
+
+    def _executor(self) -> Callable[..., None]:
+        return run_here
+
+    def _changed_input(self) -> Path | None:
+        return next((f for f, state in self._input_states.items() if _state(f) != state), None)
+
+    def _check_inputs(self) -> None:
+        changed = self._changed_input()
+        if changed is not None:
+            raise InputError(f"{changed} changed during the run. Run again once it is final.")
+
+    def _claim(self, files: Sequence[Path]) -> None:
+        settings = self.settings
+        earlier = self._output.check(self.record, files, overwrite=settings.overwrite)
+        self._replaces = list(earlier["outputs"]) if earlier else []
+        self._input_states = {file: _state(file) for file in files}
+        if earlier and keep_finished.get() and not settings.overwrite:
+            wanted = [*earlier["outputs"], *([REPORT] if settings.report else [])]
+            if earlier["status"] == "complete" and all((self.folder / n).exists() for n in wanted):
+                raise NothingLeft(
+                    f"{self.folder} already holds this run, complete. Repeat it with --overwrite."
+                )
+        if settings.overwrite:
+            remove(self.scratch)
+        self._resumed = self.scratch.exists()
+        self.scratch.mkdir(parents=True, exist_ok=True)
+
+    def _finish(self) -> None:
+        self.begin()
+        self.record["outputs"] = [n for n in self.record["outputs"] if (self.folder / n).exists()]
+        self.record["shard"] = None
+        self.save("complete")
+        remove(self.scratch)
+
+
+@contextmanager
+def start_run(
+    command: str,
+    *,
+    inputs: Mapping[str, object],
+    parameters: Mapping[str, Any],
+    outputs: Sequence[str],
+    options: RunOptions,
+) -> Iterator[Run]:
+    """Claim the output folder for `command`, such as 'qtl cis', and keep its run.json.
+
+    `inputs` (paths or data) and `parameters` (JSON values) are keyed by the names of the public
+    function's arguments, because `merge` calls it again with them. `outputs` names every file or
+    folder that the run may write, besides the record and the report.
+    """
+    settings = Settings.from_options(options)
+    given = {name: source for name, source in inputs.items() if source is not None}
+    with ExitStack() as stack:
+        notes = stack.enter_context(journal(quiet=settings.quiet))
+        record = _new_record(command, given, parameters, outputs, settings)
+        path = settings.output or Path(
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="megabase-"))
+        )
+        folder = OutputFolder(path)
+        stack.callback(folder.release)
+        stack.enter_context(limit_threads(settings.threads))
+        run = Run(settings, folder, record, notes)
+        run._claim([file for source in given.values() for file in files_of(source)])
+        try:
+            yield run
+            run._finish()
+        except BaseException as error:
+            if not run._begun and not run._resumed:
+                remove(run.scratch)
+            if _is_full_disk(error):
+                raise ResourceError(
+                    f"The disk that holds {path} is full. Finished work is kept: free some space "
+                    "and run the same command again."
+                ) from error
+            raise
+
+
+def _new_record(
+    command: str,
+    inputs: Mapping[str, object],
+    parameters: Mapping[str, Any],
+    outputs: Sequence[str],
+    settings: Settings,
+) -> records.Record:
+    # A scheduler's workers find their own devices; this process may be on a login node.
+    device = "cpu" if settings.scheduler else resolve_device(settings.device)
+    record: records.Record = {
+        "format_version": records.FORMAT_VERSION,
+        "megabase": __version__,
+        "command": command,
+        "status": "running",
+        "started": datetime.now(UTC).isoformat(timespec="seconds"),
+        "inputs": {
+            name: {"path": argument_of(source), "sha256": fingerprint(source)}
+            for name, source in inputs.items()
+        },
+        "parameters": records.plain(parameters),
+        "seed": settings.seed,
+        "precision": settings.precision,
+        "device": device,
+        "device_name": device_name(device),
+        "threads": settings.threads,
+        "memory": settings.memory,
+        "workers": settings.workers,
+        "shard": settings.shard and {"index": settings.shard[0], "count": settings.shard[1]},
+        "outputs": [*outputs, *([REPORT] if settings.report else [])],
+        "summary": {},
+        "seconds": {},
+    }
+    record["identity"] = records.identity(record)
+    return record
+
+
+def _state(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+def _is_full_disk(error: BaseException) -> bool:
+    return isinstance(error, OSError) and (
+        error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or "No space left" in str(error)
+    )

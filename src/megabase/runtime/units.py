@@ -1,0 +1,95 @@
+"""Work units, and the parts in which they leave their results."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from megabase.core.arrays import Array
+from megabase.core.files import whole
+from megabase.runtime.backend import Backend
+
+_KERNELS = "kernels"
+
+
+@dataclass(frozen=True)
+class Part:
+    """One unit's results: a folder of Parquet, NumPy and JSON files."""
+
+    folder: Path
+
+    def save_table(self, name: str, table: pd.DataFrame) -> None:
+        arrow = pa.Table.from_pandas(table, preserve_index=False, nthreads=1)
+        pq.write_table(arrow, self.folder / f"{name}.parquet")
+
+    def table(self, name: str) -> pd.DataFrame:
+        with pq.ParquetFile(self.folder / f"{name}.parquet") as file:
+            return file.read(use_threads=False).to_pandas()
+
+    def save_array(self, name: str, array: Array) -> None:
+        np.save(self.folder / f"{name}.npy", array, allow_pickle=False)
+
+    def array(self, name: str) -> Array:
+        return np.asarray(np.load(self.folder / f"{name}.npy"))
+
+    def save_values(self, name: str, values: Any) -> None:
+        (self.folder / f"{name}.json").write_text(json.dumps(values), encoding="utf-8")
+
+    def values(self, name: str) -> Any:
+        return json.loads((self.folder / f"{name}.json").read_text(encoding="utf-8"))
+
+    def kernels_used(self) -> set[tuple[str, str]]:
+        return {(kernel, version) for kernel, version in self.values(_KERNELS)}
+
+
+class Unit(Protocol):
+    """A small picklable value that names its files and its seed.
+
+    Its boundaries and results must not depend on memory, threads or workers.
+    """
+
+    @property
+    def name(self) -> str:
+        """Unique in the run, and usable as a file name."""
+
+    @property
+    def size(self) -> int:
+        """Relative amount of work, for progress and for balancing."""
+
+    def run(self, backend: Backend, part: Part) -> None:
+        """Do the work and save the results in `part`."""
+
+
+@dataclass(frozen=True)
+class Needs:
+    """The least host memory, in bytes, with which a list of units can run."""
+
+    unit: int = 32 << 20
+    """For each unit that runs at the same time."""
+    shared: int = 0
+    """Once for each process, however many units it runs."""
+    alone: bool = False
+    """Whether a unit makes better use of all the threads than several units side by side."""
+
+
+def execute(unit: Unit, backend: Backend, folder: Path) -> None:
+    """Run a unit. Its part appears in `folder` only when it is complete."""
+    own = replace(backend, used=set())
+    with whole(folder / unit.name) as partial:
+        partial.mkdir()
+        part = Part(partial)
+        unit.run(own, part)
+        part.save_values(_KERNELS, sorted(own.used))
+
+
+def join_tables(parts: list[Part], name: str) -> pd.DataFrame:
+    """The parts' tables of one name, stacked in the units' order."""
+    tables = [part.table(name) for part in parts]
+    # Empty tables carry no reliable column types.
+    filled = [table for table in tables if len(table)] or tables[:1]
+    return pd.concat(filled, ignore_index=True) if filled else pd.DataFrame()
