@@ -1,0 +1,199 @@
+"""A cohort for QTL mapping: linked genotypes, phenotypes with planted effects, and covariates."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from megabase.core.arrays import Array, Integers
+from megabase.core.errors import require
+from megabase.core.progress import progress
+from megabase.io.genotypes.writing import MISSING, write_plink
+from megabase.io.writing import write_table
+from megabase.simulate.haplotypes import chromosome_calls
+from megabase.simulate.traits import Traits
+
+_MEAN_SPACING = 400
+_LARGEST_TEXT_TABLE = 5_000_000
+# A power of two, so that PLINK and float32 both hold the dosages exactly.
+_DOSAGE_STEP = np.float32(1 / 128)
+_DOSAGE_ERRORS = np.arange(-32, 33, dtype=np.float32) * _DOSAGE_STEP
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """A simulated cohort in memory.
+
+    genotypes: variant_id, chrom, pos, ref, alt, then each sample's ALT dosage.
+    phenotypes: chrom, start, end, phenotype_id, then the samples.
+    covariates: covariates x samples.
+    truth: phenotype_id, variant_id, slope and variance_explained of each planted signal.
+    """
+
+    genotypes: pd.DataFrame
+    phenotypes: pd.DataFrame
+    covariates: pd.DataFrame
+    truth: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class CohortFiles:
+    """Where a simulated cohort was written. `covariates` is None if there are none."""
+
+    genotypes: Path
+    phenotypes: Path
+    covariates: Path | None
+    truth: Path
+
+
+def simulate_cohort(
+    *,
+    samples: int = 300,
+    variants: int = 20_000,
+    phenotypes: int = 200,
+    chromosomes: int = 2,
+    covariates: int = 5,
+    qtl_share: float = 0.5,
+    missing_rate: float = 0.0,
+    dosages: bool = False,
+    seed: int = 0,
+) -> Cohort:
+    """Simulate a cohort in memory.
+
+    A `qtl_share` of the phenotypes have one cis signal or, some of them, two. `missing_rate` hides
+    calls and `dosages` blurs them as imputation does; neither changes the phenotypes.
+    """
+    simulation = _Simulation(
+        samples, variants, phenotypes, chromosomes, covariates, qtl_share, missing_rate, seed
+    )
+    values = np.concatenate(list(simulation.genotypes(dosages=dosages)), dtype=np.float32)
+    values[values == MISSING] = np.nan
+    calls = pd.DataFrame(values, columns=simulation.samples, copy=False)
+    return Cohort(
+        pd.concat([simulation.variants.to_pandas(), calls], axis=1),
+        simulation.traits.phenotypes(simulation.samples),
+        simulation.covariates,
+        simulation.traits.truth(),
+    )
+
+
+def write_cohort(
+    folder: str | os.PathLike[str],
+    *,
+    samples: int = 300,
+    variants: int = 20_000,
+    phenotypes: int = 200,
+    chromosomes: int = 2,
+    covariates: int = 5,
+    qtl_share: float = 0.5,
+    missing_rate: float = 0.0,
+    dosages: bool = False,
+    seed: int = 0,
+) -> CohortFiles:
+    """Write the cohort of `simulate_cohort`, without ever holding its genotypes in memory."""
+    simulation = _Simulation(
+        samples, variants, phenotypes, chromosomes, covariates, qtl_share, missing_rate, seed
+    )
+    folder = Path(folder)
+    files = CohortFiles(
+        folder / "genotypes.pgen",
+        folder / ("phenotypes.parquet" if simulation.is_large else "phenotypes.bed.gz"),
+        folder / "covariates.tsv" if covariates else None,
+        folder / "truth.tsv",
+    )
+    blocks = simulation.genotypes(dosages=dosages)
+    write_plink(files.genotypes, simulation.samples, simulation.variants, blocks, dosages=dosages)
+    bed = simulation.traits.phenotypes(simulation.samples)
+    if not simulation.is_large:
+        bed = bed.rename(columns={"chrom": "#chr"})  # As tabix and other QTL tools expect.
+    write_table(bed, files.phenotypes, index=False)
+    if files.covariates:
+        write_table(simulation.covariates.reset_index(), files.covariates, index=False)
+    write_table(simulation.traits.truth(), files.truth, index=False)
+    return files
+
+
+class _Simulation:
+    """Everything but the genotypes. The traits are complete once `genotypes` is used up."""
+
+    def __init__(
+        self,
+        samples: int,
+        variants: int,
+        phenotypes: int,
+        chromosomes: int,
+        covariates: int,
+        qtl_share: float,
+        missing_rate: float,
+        seed: int,
+    ) -> None:
+        for option, value, least in [
+            ("samples", samples, 2),
+            ("chromosomes", chromosomes, 1),
+            ("variants", variants, chromosomes),
+            ("phenotypes", phenotypes, 1),
+            ("covariates", covariates, 0),
+            ("seed", seed, 0),
+        ]:
+            require(value >= least, f"--{option} must be at least {least}, not {value}.")
+        for option, share in [("qtl-share", qtl_share), ("missing-rate", missing_rate)]:
+            require(0 <= share <= 1, f"--{option} must be from 0 to 1, not {share}.")
+
+        # A stream for each part, so that one option does not change what the others give.
+        streams = np.random.default_rng(seed).spawn(6)
+        self._ancestry, self._blurring, self._hiding, sites, confounders, effects = streams
+        self._missing_rate = missing_rate
+        self._edges = np.arange(chromosomes + 1) * variants // chromosomes
+        self.is_large = samples * phenotypes > _LARGEST_TEXT_TABLE
+        self.samples = [f"S{number:0{len(str(samples))}}" for number in range(1, samples + 1)]
+        self.variants = _variant_table(self._edges, sites)
+        self.covariates = pd.DataFrame(
+            confounders.standard_normal((covariates, samples)).round(4),
+            pd.Index([f"factor{number + 1}" for number in range(covariates)], name="covariate"),
+            self.samples,
+        )
+        self.traits = Traits(
+            self.variants,
+            self._edges,
+            self.covariates.to_numpy(),
+            count=phenotypes,
+            qtl_share=qtl_share,
+            dtype=np.float32 if self.is_large else np.float64,
+            random=effects,
+        )
+
+    def genotypes(self, *, dosages: bool) -> Iterator[Array]:
+        """Blocks of variants x samples as observed: int8 calls or float32 dosages, or MISSING."""
+        with progress("Simulating genotypes", total=len(self.variants)) as advance:
+            for count in np.diff(self._edges).tolist():
+                for calls in chromosome_calls(len(self.samples), count, self._ancestry):
+                    self.traits.observe(calls)
+                    yield self._hidden(self._blurred(calls) if dosages else calls)
+                    advance(len(calls))
+
+    def _blurred(self, calls: Array) -> Array:
+        errors = self._blurring.integers(len(_DOSAGE_ERRORS), size=calls.shape, dtype=np.uint8)
+        blurred: Array = np.clip(calls + _DOSAGE_ERRORS[errors], 0, 2)
+        return blurred
+
+    def _hidden(self, values: Array) -> Array:
+        count = self._hiding.binomial(values.size, self._missing_rate)
+        values.put(self._hiding.choice(values.size, count, replace=False, shuffle=False), MISSING)
+        return values
+
+
+def _variant_table(edges: Integers, random: np.random.Generator) -> pa.Table:
+    counts = np.diff(edges)
+    names = pa.array([f"chr{number + 1}" for number in range(len(counts))])
+    chrom = names.take(np.repeat(np.arange(len(counts)), counts))
+    gaps = [random.geometric(1 / _MEAN_SPACING, count) for count in counts]
+    pos = pa.array(np.concatenate([np.cumsum(steps) for steps in gaps]))
+    bases, first = pa.array(list("ACGT")), random.integers(4, size=len(pos))
+    ref, alt = bases.take(first), bases.take((first + random.integers(1, 4, len(pos))) % 4)
+    ids = pc.binary_join_element_wise(chrom, pos.cast(pa.string()), ref, alt, "_")
+    return pa.table({"variant_id": ids, "chrom": chrom, "pos": pos, "ref": ref, "alt": alt})
