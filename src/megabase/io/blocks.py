@@ -17,6 +17,7 @@ from megabase.io.layout import Layout
 from megabase.io.numbers import MISSING_NUMBER, parse_numbers
 
 _BLOCK_CHARACTERS = 1 << 20
+_BYTES_PER_THREAD = 1 << 17
 
 
 def read_numbers(layout: Layout, leading: int) -> tuple[list[Row], Floats]:
@@ -80,9 +81,7 @@ def _parse(layout: Layout, leading: int, rows: list[Row], texts: list[str]) -> F
     try:
         column = pyarrow.csv.read_csv(
             pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(
-                column_names=["x"], use_threads=False, block_size=len(data) + 1
-            ),
+            pyarrow.csv.ReadOptions(column_names=["x"], block_size=_BYTES_PER_THREAD),
             pyarrow.csv.ParseOptions(delimiter="\t", quote_char=False, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(
                 column_types={"x": pa.float64()},

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from megabase.core.errors import InputError
+from megabase.io.numbers import MISSING_NUMBER, is_number
 from megabase.io.text import Line
 
 SPACES = " "
@@ -63,18 +64,20 @@ def commonest(counts: Sequence[int]) -> int:
 
 
 def find_separator(lines: Sequence[str]) -> str:
-    """The separator that cuts the lines most evenly. Tabs win, as cells seldom hold any."""
+    """The separator that cuts most evenly, then into most numbers. Tabs win: cells hold none."""
     if 2 * sum("\t" in line.strip("\t") for line in lines) >= len(lines):
         return "\t"
 
-    def evenness(separator: str) -> int:
-        widths = [len(split(line, separator)) for line in lines]
+    def merit(separator: str) -> tuple[int, int, int]:
+        rows = [split(line, separator) for line in lines]
+        widths = [len(cells) for cells in rows]
         width = commonest(widths)
         if width < 2:
-            return 0
-        return widths.count(width) + (widths[0] == width - 1 and separator != SPACES)
+            return 0, 0, 0
+        has_short_header = widths[0] == width - 1 and separator != SPACES
+        values = (cell for cells in rows for cell in cells[1:50] if cell)
+        numbers = sum(cell in MISSING_NUMBER or is_number(cell) for cell in values)
+        return widths.count(width) + has_short_header, numbers, widths.count(width)
 
     # A tie goes to the earlier one, so decimal commas do not cut a semicolon file.
-    scores = {separator: evenness(separator) for separator in ("\t", ";", ",", "|", SPACES)}
-    best = max(scores, key=scores.__getitem__)
-    return best if scores[best] else "\t"
+    return max(("\t", ";", ",", "|", SPACES), key=merit)

@@ -59,77 +59,77 @@ def looks_like_header(first: list[str], below: Sequence[list[str]]) -> bool:
 
 def find_top(rows: Sequence[Row], name: str, header: bool | HeaderTest) -> Top:
     """Find the header among a file's first rows, which may start with comments and titles."""
-    start = next((i for i, (_, cells) in enumerate(rows) if not cells[0].startswith("#")), None)
-    if start is None:
+    plain = [i for i, (_, cells) in enumerate(rows) if not cells[0].startswith("#")]
+    if not plain:
         raise InputError(f"{name} has no rows of data, only lines that start with '#'. Check it.")
-    body = [cells for _, cells in rows[start:] if not cells[0].startswith("#")]
-    if header is not False and start and _is_commented_header(rows[start - 1][1], body):
-        names = trimmed(rows[start - 1][1])
-        return Top(names, len(names), start)
-    first = _after_titles(rows, start, name, header is True)
-    cells = rows[first][1]
-    below = [cells for _, cells in rows[first + 1 :] if not cells[0].startswith("#")]
+    body = [rows[i][1] for i in plain]
+    full = _first_full_row(body)
+    for titles in (0, full) if header is not False else ():
+        at = plain[titles]
+        if at and _is_commented_header(rows[at - 1][1], body[titles:]):
+            _report_titles(name, body[:titles])
+            names = trimmed(rows[at - 1][1])
+            return Top(names, len(names), at)
+    titles = _count_titles([rows[i] for i in plain], full, name, header is True)
+    _report_titles(name, body[:titles])
+    cells, below = body[titles], body[titles + 1 :]
     names = trimmed(cells)
     usual = commonest([len(row) for row in below or [cells]])
     filled = max(len(trimmed(row)) for row in below or [cells])
     if header is not False and len(cells) < usual and filled == len(names) + 1:
-        return Top(["", *names], filled, first + 1)  # R names no column of row names.
+        return Top(["", *names], filled, plain[titles] + 1)  # R names no column of row names.
     if header if isinstance(header, bool) else header(names, below):
         width = max(len(names), min(filled, len(cells)))
-        return Top(cells[:width], width, first + 1)
-    return Top(None, min(max(filled, len(names)), usual), first)
+        return Top(cells[:width], width, plain[titles] + 1)
+    return Top(None, min(max(filled, len(names)), usual), plain[titles])
 
 
 def _is_commented_header(cells: list[str], body: list[list[str]]) -> bool:
     names = trimmed(cells)
-    if names[0].startswith("##") or len(names) < 2 or names[0] == "#":
+    if not cells[0].startswith("#") or cells[0].startswith("##"):
         return False
-    if not len(trimmed(body[0])) <= len(names) <= len(body[0]):
+    if not max(len(trimmed(body[0])), 2) <= len(names) <= len(body[0]):
         return False
-    if names[0].startswith("# ") and not is_id_label(names[0]):
-        return False
-    return not looks_like_header(body[0], body[1:])
+    if names[0] != "#" and is_id_label(names[0]):
+        return not is_id_label(body[0][0])
+    is_remark = names[0] == "#" or names[0].startswith("# ")
+    return not is_remark and not looks_like_header(body[0], body[1:])
 
 
-def _after_titles(rows: Sequence[Row], start: int, name: str, has_header: bool) -> int:
-    """The position of the table's first row. Skipped titles are reported."""
-    kept = [i for i in range(start, len(rows)) if not rows[i][1][0].startswith("#")]
-    body = [rows[i][1] for i in kept]
+def _first_full_row(body: list[list[str]]) -> int:
+    """The position of the first row that is as wide as most rows are."""
     usual = commonest([len(cells) for cells in body])
-    filled = commonest([len(trimmed(cells)) for cells in body])
-    if max(len(trimmed(cells)) for cells in body) == 1:
-        return start
-    if len(trimmed(body[0])) >= max(filled, 2) and is_id_label(body[0][0]):
-        return start
+    least = max(2, commonest([len(trimmed(cells)) for cells in body]))
+    if len(trimmed(body[0])) >= least and is_id_label(body[0][0]):
+        return 0
+    return next((i for i, cells in enumerate(body) if least <= len(trimmed(cells)) <= usual), 0)
 
-    def is_full(cells: list[str]) -> bool:
-        return max(filled, 2) <= len(trimmed(cells)) <= usual
 
-    first = next((i for i, cells in enumerate(body) if is_full(cells)), 0)
-    if first == 0:
-        return start
-    if not looks_like_header(body[first], body[first + 1 :]):
-        above = body[first - 1]
-        count = len(trimmed(above))
-        is_prose = count == 1 and " " in above[0]
-        is_apart = count == 1 and rows[kept[first]][0] > rows[kept[first - 1]][0] + 1
-        if len(above) < usual and count == filled - 1 and not (is_prose or is_apart):
-            first -= 1
-        elif len(above) == usual and not (is_prose or is_apart):
-            # Rows that end in empty cells belong to the table.
-            while first and len(body[first - 1]) == usual and " " not in body[first - 1][0]:
-                first -= 1
-            first = min(first, body.index(above))
-        elif count > 1 or (
-            has_header
-            and words_over_numbers(body[first], body[first + 1 :]) is False
-            and not (is_prose or is_apart)
-        ):
+def _count_titles(rows: Sequence[Row], full: int, name: str, has_header: bool) -> int:
+    """How many of the rows above the first full one are titles, and not part of the table."""
+    first, below = rows[full][1], [cells for _, cells in rows[full + 1 :]]
+    if looks_like_header(first, below):
+        return full
+    for position in reversed(range(full)):
+        number, cells = rows[position]
+        count = len(trimmed(cells))
+        is_apart = rows[position + 1][0] > number + 1
+        is_padded = len(cells) == len(first)
+        if count == 1 and (" " in cells[0] or is_apart or (is_padded and has_header)):
+            return position + 1
+        if len(cells) < len(first) and count == len(trimmed(first)) - 1:
+            return position  # A header that is one name short.
+        if not is_padded:
+            if count == 1 and not (has_header and words_over_numbers(first, below) is False):
+                return position + 1
             raise InputError(
-                f"{name}, line {rows[kept[first - 1]][0]}: {plural(count, 'cell')}, but the rows "
-                f"below have {usual:,}. Give every column a name, or put '#' before a title."
+                f"{name}, line {number}: {plural(count, 'cell')}, but the rows below have "
+                f"{len(first):,}. Give every column a name, or put '#' before a title."
             )
-    if first:
-        titles = [" ".join(trimmed(cells)) for cells in body[:first]]
-        notify(f"{name}: skipped {plural(first, 'title line')}: {examples(titles)}")
-    return kept[first]
+    return 0
+
+
+def _report_titles(name: str, rows: Sequence[list[str]]) -> None:
+    if rows:
+        titles = [" ".join(trimmed(cells)) for cells in rows]
+        notify(f"{name}: skipped {plural(len(rows), 'title line')}: {examples(titles)}")

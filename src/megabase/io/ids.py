@@ -13,6 +13,7 @@ from megabase.core.notices import note_dropped, notify
 # Only database accessions have versions: 'S1.1' and 'S1.2' are two samples.
 _VERSIONED = re.compile(r"(ENS[A-Z]*\d{6,}|[NX][MRP]_\d{6,})(?:\.\d+(?:_\d+)?)?(_PAR_Y)?")
 _PLINK_NUMBERS = {"23": "X", "24": "Y", "25": "XY", "26": "M"}
+_PAST_HUMAN = {str(number) for number in range(27, 100)}
 
 
 def match_ids(
@@ -30,8 +31,8 @@ def match_ids(
     """
     left, right = list(left), list(right)
     in_right = {name: position for position, name in enumerate(right)}
+    shared = in_right.keys() & set(left)
     for names, source in ((left, left_name), (right, right_name)):
-        shared = in_right.keys() & set(left)
         repeated = [name for name, count in Counter(names).items() if count > 1 and name in shared]
         if repeated:
             raise InputError(
@@ -100,9 +101,9 @@ def match_chromosomes(wanted: Iterable[str], available: Iterable[str]) -> dict[s
     by_spelling: dict[str, list[str]] = {}
     for name in offered:
         by_spelling.setdefault(spellings[name], []).append(name)
-    # In cattle or dogs 23 is an autosome. A side with both 23 and X, or with 27, is not human.
+    # In cattle or dogs 23 is an autosome. A side with both 23 and X, or past 26, is not human.
     sides = [{spellings[name] for name in names} for names in (needed, offered)]
-    is_human = not any("27" in side or {"23", "X"} <= side for side in sides)
+    is_human = not any({"23", "X"} <= side or side & _PAST_HUMAN for side in sides)
     aliases = _PLINK_NUMBERS | {v: k for k, v in _PLINK_NUMBERS.items()} if is_human else {}
     matched = {}
     for name in needed:

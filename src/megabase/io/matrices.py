@@ -1,6 +1,6 @@
 """Matrices of features by samples: plain, GCT, featureCounts, and BED with positions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -12,6 +12,7 @@ import pandas as pd
 
 from megabase.core.arrays import Floats
 from megabase.core.errors import InputError, examples, plural, require, require_choice
+from megabase.core.notices import note_dropped
 from megabase.io.blocks import read_numbers
 from megabase.io.duplicates import DUPLICATES, resolve_duplicates
 from megabase.io.frames import as_text, has_labels, read_parquet
@@ -43,7 +44,8 @@ def read_matrix(
     Also takes an AnnData object. Without a header the samples are `sample_1`, `sample_2`, ...
     """
     require_choice("--duplicates", duplicates, DUPLICATES)
-    return _labelled(_read(source, what, header), describe(source, what), duplicates)
+    name = describe(source, what)
+    return _without_total(_labelled(_read(source, what, header), name, duplicates), name)
 
 
 def read_bed_matrix(
@@ -64,7 +66,7 @@ def read_bed_matrix(
         f"{name} has no positions: its columns start with {examples(matrix.names, 4)}. "
         "Give a BED file whose columns are #chr, start, end, the ID, then the samples.",
     )
-    return None, _labelled(matrix, name, duplicates)
+    return None, _without_total(_labelled(matrix, name, duplicates), name)
 
 
 def _read(source: Any, what: str, header: bool | None) -> _Matrix:
@@ -84,12 +86,16 @@ def _is_bed(names: Sequence[str]) -> bool:
     return len(names) >= 4 and simplified(names[0]) in _CHROMOSOME
 
 
+def _are_strands(cells: Iterable[object]) -> bool:
+    found = set(map(str, cells)) - {"."}
+    return bool(found) and found <= {"+", "-"}
+
+
 def _count_leading(names: Sequence[str], sample: Sequence[list[str]]) -> int:
     """How many columns come before the first sample."""
     known = [simplified(name) for name in names[:6]]
     if _is_bed(names):
-        strands = {row[5] for row in sample if len(row) > 5}
-        is_stranded = strands <= {"+", "-", "."} and bool(strands - {"."})
+        is_stranded = _are_strands(row[5] for row in sample if len(row) > 5)
         return 6 if is_stranded or known[5:] == ["strand"] else 4
     if known[1:] == _FEATURE_COUNTS:
         return 6
@@ -173,7 +179,8 @@ def _from_frame(frame: pd.DataFrame, name: str) -> _Matrix:
     index_at: int | None = 0 if has_labels(frame) or not starts_with_ids else None
     if _is_bed(names):
         holds_ids = frame.dtypes.iloc[3].kind not in "fiub" or is_id_label(names[3])
-        index_at = 3 if has_labels(frame) and not holds_ids else None
+        ids_left_out = not holds_ids or (len(names) > 4 and _are_strands(frame.iloc[:60, 4]))
+        index_at = 3 if has_labels(frame) and ids_left_out else None
     top = [as_text(column) for _, column in frame.iloc[:60, :6].items()]
     if index_at is not None:
         names.insert(index_at, "" if frame.index.name is None else str(frame.index.name))
@@ -233,6 +240,16 @@ def _labelled(matrix: _Matrix, name: str, duplicates: str) -> pd.DataFrame:
     if not samples.is_unique:
         frame = resolve_duplicates(frame.T, duplicates, name=name, noun="column").T
     return resolve_duplicates(frame, duplicates, name=name, noun="row")
+
+
+def _without_total(frame: pd.DataFrame, name: str) -> pd.DataFrame:
+    """Leave out a spreadsheet's last row of column sums."""
+    if simplified(frame.index[-1]) not in ("total", "totals", "sum", "grandtotal"):
+        return frame
+    if len(frame) == 1 or not np.allclose(frame.iloc[:-1].sum(), frame.iloc[-1], rtol=0.01):
+        return frame
+    note_dropped("row", f"the sum of the other rows of {name}", frame.index[-1:])
+    return frame.iloc[:-1]
 
 
 def _coordinates(matrix: _Matrix, column: int) -> Floats:

@@ -49,7 +49,7 @@ def read_sample_table(
             + (f" and its header has {examples(names)}" if any(names) else "")
             + ". Use the same sample IDs in both."
         )
-    is_sideways = in_header > in_rows
+    is_sideways = in_header > in_rows or (in_header == in_rows and names[id_column] in known)
     rows, columns = np.indices(cells.shape)
     if is_sideways:
         # A DataFrame may have samples in every column, and so no names for its variables.

@@ -11,7 +11,7 @@ import pandas as pd
 
 from megabase.core.arrays import Floats
 from megabase.core.errors import InputError, examples, plural, require
-from megabase.core.notices import note_dropped
+from megabase.core.notices import note_dropped, notify
 from megabase.io.frames import as_text, has_labels, read_parquet
 from megabase.io.headers import HeaderTest, looks_like_header, simplified
 from megabase.io.layout import open_table
@@ -186,14 +186,19 @@ def read_pairs(
         "It needs two: an ID, and what that ID belongs to.",
     )
     table = table.set_axis([0, 1], axis=1)
-    require_filled(table, 0)
-    note_dropped("row", f"no value in {name}", table[0][table[1] == ""])
-    table = table[table[1] != ""].drop_duplicates()
-    repeated = table[0][table[0].duplicated()].unique()
+    key, value = 0, 1
+    if known.isdisjoint(table[0]) and not known.isdisjoint(table[1]):
+        notify(f"{name}: the IDs are in the second column, so the columns were swapped.")
+        key, value = 1, 0
+    require_filled(table, key)
+    note_dropped("row", f"no value in {name}", table[key][table[value] == ""])
+    table = table.loc[table[value] != "", [key, value]].drop_duplicates()
+    require(len(table) > 0, f"{name} has IDs but no values. Fill in its other column.")
+    repeated = table[key][table[key].duplicated()].unique()
     require(
         len(repeated) == 0,
         f"{name} gives more than one value to {plural(len(repeated), 'ID')}: "
-        f"{examples(repeated)}. Keep one line for each, or swap the columns if they are reversed.",
+        f"{examples(repeated)}. Keep one line for each.",
     )
     return table.set_axis(["key", "value"], axis=1)
 
