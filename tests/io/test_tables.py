@@ -212,6 +212,7 @@ def test_two_assays_of_a_donor_stay_apart_and_an_assay_has_one_donor(save):
         read_pairs(save("T1\tP1\nT1\tP2\n"), what="map", known_keys={"T1"})
 
 
-def test_pairs_with_the_columns_swapped(save):
-    pairs = read_pairs(save("A\tg1\nA\tg2\n"), what="groups", known_keys={"g1", "g2"})
+@pytest.mark.parametrize("top", ["", "group\tphenotype\n"])
+def test_pairs_with_the_columns_swapped(save, top):
+    pairs = read_pairs(save(top + "A\tg1\nA\tg2\n"), what="groups", known_keys={"g1", "g2"})
     assert pairs.to_dict("list") == {"key": ["g1", "g2"], "value": ["A", "A"]}

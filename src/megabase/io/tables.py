@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_right
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, overload
 
@@ -165,6 +165,8 @@ def read_pairs(
     known = set(known_keys)
 
     def is_header(first: list[str], below: Sequence[list[str]]) -> bool:
+        if _is_swapped(known, (row[0] for row in below), (row[-1] for row in below)):
+            first, below = first[::-1], [row[::-1] for row in below]
         if known.intersection(first) or any(row[1:2] == first[1:2] for row in below):
             return False
         if looks_like_header(first, below):
@@ -187,7 +189,7 @@ def read_pairs(
     )
     table = table.set_axis([0, 1], axis=1)
     key, value = 0, 1
-    if known.isdisjoint(table[0]) and not known.isdisjoint(table[1]):
+    if _is_swapped(known, table[0], table[1]):
         notify(f"{name}: the IDs are in the second column, so the columns were swapped.")
         key, value = 1, 0
     require_filled(table, key)
@@ -201,6 +203,10 @@ def read_pairs(
         f"{examples(repeated)}. Keep one line for each.",
     )
     return table.set_axis(["key", "value"], axis=1)
+
+
+def _is_swapped(known: set[str], left: Iterable[str], right: Iterable[str]) -> bool:
+    return known.isdisjoint(left) and not known.isdisjoint(right)
 
 
 def _has_digit(text: str) -> bool:
