@@ -69,8 +69,9 @@ class Traits:
     def _complete(self, gene: int, candidates: dict[int, Array]) -> None:
         random, covariates = self._random, self._covariates
         causal = _independent(candidates, 2 if random.random() < _SECOND_SIGNAL_CHANCE else 1)
-        shares = np.exp(random.uniform(*np.log(_VARIANCE_EXPLAINED), size=len(causal)))
-        values = random.standard_normal(covariates.shape[1])
+        least, most = np.log(_VARIANCE_EXPLAINED)
+        shares = np.exp(random.uniform(least, most, size=len(causal)))
+        values = random.standard_normal(covariates.shape[1:])
         for row, share in zip(causal, shares, strict=True):
             calls = candidates[row]
             slope = random.choice([-1, 1]) * np.sqrt(share / (1 - shares.sum()) / calls.var())

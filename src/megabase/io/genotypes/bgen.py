@@ -12,9 +12,9 @@ from megabase.core.arrays import Floats, Integers
 from megabase.core.errors import InputError, import_library, plural
 from megabase.io.genotypes.blocks import write_blocks
 from megabase.io.genotypes.catalog import Catalog
-from megabase.io.genotypes.plink_text import decode, open_bytes
 from megabase.io.genotypes.records import Record, gather_blocks
 from megabase.io.genotypes.staging import Staged, Staging, check_samples
+from megabase.io.genotypes.text import decode, open_bytes
 
 _LIBRARY_ERRORS = (ValueError, RuntimeError, IndexError, OSError, OverflowError)
 

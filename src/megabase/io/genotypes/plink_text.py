@@ -1,9 +1,7 @@
 """PLINK's text files: samples in .psam or .fam, variants in .pvar or .bim."""
 
-import codecs
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +12,7 @@ import pyarrow.csv
 from megabase.core.errors import InputError, plural
 from megabase.io.genotypes.catalog import MAX_POSITION
 from megabase.io.genotypes.staging import VARIANT_SCHEMA, check_samples
+from megabase.io.genotypes.text import decode, open_bytes
 
 _CHUNK_BYTES = 1 << 23
 _WANTED = ("ID", "CHROM", "POS", "REF", "ALT")
@@ -22,38 +21,7 @@ _HEADERLESS = {
     6: ["CHROM", "ID", "CM", "POS", "ALT", "REF"],
     5: ["CHROM", "ID", "POS", "ALT", "REF"],
 }
-_COMPRESSIONS = {b"\x28\xb5": "zstd", b"\x1f\x8b": "gzip"}
 _REWRITE = "Correct the line, or write the set again with plink2."
-
-
-@contextmanager
-def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
-    """A text file's bytes, decompressed and without a byte-order mark."""
-    try:
-        with path.open("rb") as raw:
-            compression = _COMPRESSIONS.get(raw.read(2))
-        with io.BufferedReader(pa.input_stream(str(path), compression=compression)) as file:
-            if file.peek(3).startswith(codecs.BOM_UTF8):
-                file.read(3)
-            elif file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                raise InputError(f"{path} is UTF-16 text. Save it as UTF-8.")
-            yield file
-    except OSError as error:
-        if error.errno is not None and error.filename != str(path):
-            raise  # A full disk, say, met by the caller.
-        raise InputError(
-            f"{path} cannot be read ({error}). If it is cut off or damaged, copy it again."
-        ) from error
-
-
-def decode(text: bytes, path: Path, line: int) -> str:
-    """UTF-8 text, or an error that names the line."""
-    try:
-        return text.decode()
-    except UnicodeDecodeError:
-        raise InputError(
-            f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8."
-        ) from None
 
 
 def read_samples(path: Path) -> list[str]:
@@ -150,7 +118,7 @@ class _Layout:
     def parse_by_line(self, chunk: bytes, first_line: int) -> pa.Table:
         """The slow way, which takes any white space and names the line of a fault."""
         places = [self.columns.index(name) for name in _WANTED]
-        columns: list[list[str | int]] = [[] for _ in places]
+        columns: list[list[object]] = [[] for _ in places]
         for number, line in enumerate(chunk.split(b"\n"), first_line):
             text = decode(line, self.path, number).strip()
             if not text or text.startswith("#"):

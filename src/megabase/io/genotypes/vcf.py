@@ -2,104 +2,82 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from megabase.core.arrays import Floats
-from megabase.core.errors import InputError, import_library, plural
+from megabase.core.errors import InputError, plural
+from megabase.io.genotypes.bcf import BcfSites, open_bcf
 from megabase.io.genotypes.blocks import write_blocks
-from megabase.io.genotypes.catalog import MAX_POSITION, Catalog
+from megabase.io.genotypes.catalog import Catalog
 from megabase.io.genotypes.records import Record, gather_blocks
 from megabase.io.genotypes.staging import Staged, Staging, check_samples
-from megabase.io.genotypes.vcf_file import header_samples, readable_vcf, record_place
-from megabase.io.genotypes.vcf_values import RecordError, dosages_from_calls, dosages_from_field
+from megabase.io.genotypes.text import open_bytes
+from megabase.io.genotypes.vcf_text import TextSites, open_text
+from megabase.io.genotypes.vcf_values import (
+    RecordError,
+    Site,
+    dosages_from_calls,
+    dosages_from_field,
+)
 
-_HTSLIB_SILENT, _HTSLIB_DEFAULT = 0, 3
-_DOSAGE_DECLARATION = '##FORMAT=<ID=DS,Number=A,Type=Float,Description="ALT dosage">'
+_BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 _SEX_CHROMOSOMES = {"X", "Y", "23", "24"}
 
 
 def stage_vcf(files: Sequence[Path], field: str, staging: Staging, catalog: Catalog) -> Staged:
     """Convert the genotypes to blocks, and say which field they came from."""
     path = files[0]
-    with readable_vcf(path, staging) as readable, _opened(readable, path) as file:
-        reader = _Reader(file, path, field)
-        blocks = gather_blocks(reader.records(), len(reader.samples), None)
+    _check_end_marker(path)
+    with open_bytes(path) as file:
+        is_binary = file.read(3) == b"BCF"
+    with open_bcf(path) if is_binary else open_text(path, staging) as sites:
+        check_samples(sites.samples, path)
+        converter = _Converter(sites, path, field)
+        blocks = gather_blocks(converter.records(), len(sites.samples), None)
         write_blocks(blocks, staging.folder, catalog)
-    staging.notices.extend(reader.notices())
-    return Staged(reader.samples, "blocks")
+    staging.notices.extend(converter.notices())
+    return Staged(sites.samples, "blocks")
 
 
-@contextmanager
-def _opened(readable: Path, path: Path) -> Iterator[Any]:
-    cyvcf2 = import_library("cyvcf2.cyvcf2", "Reading VCF and BCF files", "cyvcf2")
-    # htslib prints a warning for every undeclared contig or tag, and faults are reported here.
-    cyvcf2.set_htslib_log_level(_HTSLIB_SILENT)
-    try:
-        try:
-            file = cyvcf2.VCF(str(readable.absolute()))
-        except Exception as error:  # cyvcf2 raises the base class.
-            if samples := header_samples(readable):
-                check_samples(samples, path)
-            raise InputError(
-                f"{path}: the header cannot be read. It must end with a line of tab-separated "
-                "names: #CHROM, POS, ID, REF, ALT, QUAL, FILTER, INFO, FORMAT and the samples."
-            ) from error
-        try:
-            yield file
-        finally:
-            file.close()
-    finally:
-        cyvcf2.set_htslib_log_level(_HTSLIB_DEFAULT)
+def _check_end_marker(path: Path) -> None:
+    # A bgzip file that is cut between two blocks decompresses without a fault.
+    with path.open("rb") as file:
+        head = file.read(16)
+        file.seek(max(0, path.stat().st_size - len(_BGZF_END)))
+        if head[:4] == _BGZF_END[:4] and head[12:14] == b"BC" and file.read() != _BGZF_END:
+            raise InputError(f"{path} is cut off: it lacks bgzip's end marker. Copy it again.")
 
 
-class _Reader:
-    """Yields a file's records, and counts which field each one came from."""
+class _Converter:
+    """Chooses between GT and DS in each record, and counts its choices."""
 
-    def __init__(self, file: Any, path: Path, field: str) -> None:
-        self._file, self._path, self._field = file, path, field
+    def __init__(self, sites: BcfSites | TextSites, path: Path, field: str) -> None:
+        self._sites, self._path, self._field = sites, path, field
         self._used: Counter[str] = Counter()
-        self.samples: list[str] = list(file.samples)
-        check_samples(self.samples, path)
-        if "##FORMAT=<ID=DS," not in file.raw_header:
-            file.add_to_header(_DOSAGE_DECLARATION)  # Or htslib would take the numbers as text.
 
     def records(self) -> Iterator[Record]:
-        for number in count(1):
-            try:
-                site = next(self._file)
-            except StopIteration:
-                return
-            except Exception as error:  # cyvcf2 raises the base class.
-                cause = RecordError("the record is malformed, or the file is cut off here")
-                raise self._fault(number, cause) from error
-            try:
-                dosages = self._dosages(site)
-            except RecordError as error:
-                raise self._fault(number, error) from None
-            # cyvcf2's POS has only 32 bits.
-            position = site.start + 1
-            yield Record(site.ID or ".", site.CHROM, position, site.REF, site.ALT or ["."], dosages)
+        sites = self._sites
+        try:
+            for site in sites.read(with_dosages=self._field != "GT"):
+                alts, dosages = site.alts or ["."], self._dosages(site)
+                yield Record(site.variant_id, site.chrom, site.pos, site.ref, alts, dosages)
+        except RecordError as error:
+            sample = "" if error.sample is None else f", sample {sites.samples[error.sample]!r}"
+            raise InputError(
+                f"{self._path}, {sites.place}{sample}: {error}. "
+                "Correct or remove the record, or copy the file again."
+            ) from None
 
-    def _dosages(self, site: Any) -> Floats:
-        fields, alt_count = site.FORMAT, len(site.ALT)
-        if not fields:
-            raise RecordError("the record has no genotypes; the file may be cut off here")
-        if not 0 <= site.start + 1 <= MAX_POSITION:
-            raise RecordError("POS is not a whole number of bases, 0 or more")
-        # The last column of cyvcf2's array is the phase.
-        calls = site.genotype.array()[:, :-1].T.copy() if "GT" in fields else None
-        if "DS" in fields and self._field != "GT":
+    def _dosages(self, site: Site) -> Floats:
+        calls, alt_count = site.calls, len(site.alts)
+        if site.dosages is not None:
             self._used["DS"] += 1
-            dosages = dosages_from_field(_numbers(site.format("DS")), calls, alt_count)
+            dosages = dosages_from_field(site.dosages, calls, alt_count)
             if calls is None:
-                self._used["unknown ploidy"] += (
-                    site.CHROM.upper().removeprefix("CHR") in _SEX_CHROMOSOMES
-                )
+                if site.chrom.upper().removeprefix("CHR") in _SEX_CHROMOSOMES:
+                    self._used["unknown ploidy"] += 1
             elif self._field == "auto" and (gaps := np.isnan(dosages)).any():
                 # plink2, for one, leaves out a dosage that equals the call.
                 dosages = np.where(gaps, dosages_from_calls(calls, alt_count), dosages)
@@ -109,14 +87,7 @@ class _Reader:
             self._used["GT"] += 1
             return dosages_from_calls(calls, alt_count)
         self._used["neither"] += 1
-        return np.full((max(1, alt_count), len(self.samples)), np.nan, np.float32)
-
-    def _fault(self, number: int, error: RecordError) -> InputError:
-        sample = "" if error.sample is None else f", sample {self.samples[error.sample]!r}"
-        return InputError(
-            f"{self._path}, {record_place(self._path, number)}{sample}: {error}. "
-            "Correct or remove the record, or copy the file again."
-        )
+        return np.full((max(1, alt_count), len(self._sites.samples)), np.nan, np.float32)
 
     def notices(self) -> list[str]:
         """Which field was used. An error if no record had it."""
@@ -140,13 +111,3 @@ class _Reader:
                 "without GT. Check that haploid samples are on the scale 0 to 2 there."
             )
         return notices
-
-
-def _numbers(written: Any) -> Floats:
-    if written is None or written.dtype.kind not in "fi":
-        raise RecordError("the header does not declare DS with Type=Float")
-    if written.dtype.kind == "i":
-        # htslib's two lowest integers stand for a missing value and for padding.
-        return np.where(written <= np.iinfo(np.int32).min + 1, np.nan, written).astype(np.float32)
-    values: Floats = written
-    return values

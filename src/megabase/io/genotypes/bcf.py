@@ -1,0 +1,68 @@
+"""The records of a BCF file, through cyvcf2."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from megabase.core.arrays import Floats
+from megabase.core.errors import InputError, import_library
+from megabase.io.genotypes.vcf_values import RecordError, Site
+
+
+class BcfSites:
+    """An open BCF file. `place` names the record that was read last."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+        self.samples: list[str] = list(file.samples)
+        self.place = "header"
+
+    def read(self, *, with_dosages: bool) -> Iterator[Site]:
+        """The records in file order."""
+        for number in count(1):
+            self.place = f"record {number}"
+            try:
+                record = next(self._file, None)
+            except Exception as error:  # cyvcf2 raises the base class.
+                raise RecordError("the file is damaged or cut off here") from error
+            if record is None:
+                return
+            fields = record.FORMAT
+            yield Site(
+                record.ID or ".",
+                record.CHROM,
+                record.start + 1,
+                record.REF,
+                record.ALT,
+                # The last column of cyvcf2's array is the phase.
+                record.genotype.array()[:, :-1].T.copy() if "GT" in fields else None,
+                _numbers(record.format("DS")) if with_dosages and "DS" in fields else None,
+            )
+
+
+@contextmanager
+def open_bcf(path: Path) -> Iterator[BcfSites]:
+    """Open a BCF file for one pass."""
+    cyvcf2 = import_library("cyvcf2", "Reading BCF files")
+    try:
+        file = cyvcf2.VCF(str(path.absolute()))
+    except Exception as error:  # cyvcf2 raises the base class.
+        raise InputError(
+            f"{path}: the header cannot be read. Write the file again with bcftools view -Ob."
+        ) from error
+    with closing(file):
+        yield BcfSites(file)
+
+
+def _numbers(written: Any) -> Floats:
+    if written is None or written.dtype.kind not in "fi":
+        raise RecordError("the header does not declare DS with Type=Float")
+    if written.dtype.kind == "i":
+        # htslib's two lowest integers stand for a missing value and for padding.
+        return np.where(written <= np.iinfo(np.int32).min + 1, np.nan, written).astype(np.float32)
+    values: Floats = written
+    return values
