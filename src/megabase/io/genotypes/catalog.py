@@ -13,11 +13,18 @@ from megabase.core.arrays import Array, Integers
 from megabase.core.errors import InputError, examples, plural
 from megabase.io.genotypes.arrow_rows import map_table, take_rows
 from megabase.io.genotypes.identifiers import fill_absent_ids, hash_ids, rename_repeats, with_ids
-from megabase.io.genotypes.staging import LOCATED_SCHEMA, VARIANTS_FILE, Staging
+from megabase.io.genotypes.staging import (
+    LOCATED_SCHEMA,
+    LOCATION_TYPE,
+    LOCATIONS_FILE,
+    VARIANT_SCHEMA,
+    VARIANTS_FILE,
+    Staging,
+)
 
 _POSITION_BITS = 40
 MAX_POSITION = 2**_POSITION_BITS - 1
-_BATCH_ROWS = 1 << 18
+_BATCH_ROWS = 1 << 17
 _NAMED_CHROMOSOMES = ("X", "Y", "XY", "M", "MT")
 
 
@@ -41,8 +48,9 @@ class Catalog:
         self._file = pa.OSFile(str(self._unsorted), "wb")
         self._writer = pa.ipc.new_file(self._file, LOCATED_SCHEMA)
         self._chromosome_codes: dict[str, int] = {}
-        self._keys: list[Array] = []
-        self._hashes: list[Array] = []
+        # Each grows as one allocation, which returns to the system; many small ones would not.
+        self._keys = bytearray()
+        self._hashes = bytearray()
         self._unnamed = 0
         self._extra_alleles = 0
 
@@ -70,20 +78,23 @@ class Catalog:
         known = self._chromosome_codes
         codes = [known.setdefault(name, len(known)) for name in chromosomes.dictionary.to_pylist()]
         shifted = np.array(codes, np.int64) << _POSITION_BITS
-        self._keys.append(shifted[chromosomes.indices.to_numpy()] | variants["pos"].to_numpy())
-        self._hashes.append(hash_ids(variants["variant_id"].chunk(0)))
+        keys = shifted[chromosomes.indices.to_numpy()] | variants["pos"].to_numpy()
+        self._keys += keys.tobytes()
+        self._hashes += hash_ids(variants["variant_id"].chunk(0)).tobytes()
         self._writer.write_table(variants)
 
     def write_sorted(self) -> dict[str, tuple[int, int]]:
-        """Once closed: write VARIANTS_FILE and return each chromosome's first and end row."""
+        """Once closed: write the staged tables and return each chromosome's first and end row."""
         if not self._keys:
             raise InputError(f"{self._source} holds no variants. Check the step that wrote it.")
         chromosomes = self._write_sorted(map_table(self._unsorted))
         self._unsorted.unlink()
+        pa.default_memory_pool().release_unused()
         return chromosomes
 
     def _write_sorted(self, unsorted: pa.Table) -> dict[str, tuple[int, int]]:
-        renamed_rows, new_ids = rename_repeats(unsorted, _drain(self._hashes))
+        renamed_rows, new_ids = rename_repeats(unsorted, np.frombuffer(self._hashes, np.uint64))
+        self._hashes = bytearray()
         self._note_names(new_ids)
         names = sorted(self._chromosome_codes, key=chromosome_order)
         keys = self._ranked_keys(names)
@@ -91,22 +102,28 @@ class Catalog:
         keys.sort(kind="stable")
         with (
             pa.OSFile(str(self._staging.folder / VARIANTS_FILE), "wb") as file,
-            pa.ipc.new_file(file, LOCATED_SCHEMA) as writer,
+            pa.ipc.new_file(file, VARIANT_SCHEMA) as writer,
+            (self._staging.folder / LOCATIONS_FILE).open("wb") as locations,
         ):
             for part in _batches_of_whole_sites(keys):
                 batch = _renamed(
                     take_rows(unsorted, order[part]), order[part], renamed_rows, new_ids
                 )
-                writer.write_table(_ties_broken(batch, keys[part]).combine_chunks())
+                batch = _ties_broken(batch, keys[part]).combine_chunks()
+                writer.write_table(batch.select(VARIANT_SCHEMA.names))
+                columns = [batch[name].to_numpy() for name in ("record", "allele")]
+                locations.write(np.rec.fromarrays(columns, LOCATION_TYPE).tobytes())
         edges = np.searchsorted(keys, np.arange(len(names) + 1) << _POSITION_BITS).tolist()
         return {name: (edges[rank], edges[rank + 1]) for rank, name in enumerate(names)}
 
     def _ranked_keys(self, names: list[str]) -> Array:
         """One integer a variant that sorts by chromosome, in the order of `names`, and position."""
         ranks = np.argsort([self._chromosome_codes[name] for name in names]) << _POSITION_BITS
-        for keys in self._keys:
-            keys[:] = ranks[keys >> _POSITION_BITS] | (keys & MAX_POSITION)
-        return _drain(self._keys)
+        keys = np.frombuffer(self._keys, np.int64)
+        for start in range(0, len(keys), _BATCH_ROWS):
+            part = keys[start : start + _BATCH_ROWS]
+            part[:] = ranks[part >> _POSITION_BITS] | (part & MAX_POSITION)
+        return keys
 
     def _note_names(self, new_ids: pa.Array) -> None:
         notices = self._staging.notices
@@ -124,12 +141,6 @@ class Catalog:
                 f"Renamed {plural(len(new_ids), 'variant')} whose IDs were repeated: "
                 f"{examples(new_ids[:4].to_pylist())}"
             )
-
-
-def _drain(parts: list[Array]) -> Array:
-    joined = np.concatenate(parts)
-    parts.clear()
-    return joined
 
 
 def _batches_of_whole_sites(keys: Array) -> Iterator[slice]:

@@ -28,7 +28,7 @@ GenotypeSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 _Stage: TypeAlias = Callable[[Staging, Catalog], Staged]
 
 # Raise this when the staged files change in layout or meaning.
-_STAGING_VERSION = 1
+_STAGING_VERSION = 2
 _READERS = {".pgen": stage_plink, ".bed": stage_plink, ".bgen": stage_bgen}
 
 

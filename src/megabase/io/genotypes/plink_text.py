@@ -14,7 +14,7 @@ from megabase.io.genotypes.catalog import MAX_POSITION
 from megabase.io.genotypes.staging import VARIANT_SCHEMA, check_samples
 from megabase.io.genotypes.text import decode, open_bytes
 
-_CHUNK_BYTES = 1 << 23
+_CHUNK_BYTES = 1 << 22
 _WANTED = ("ID", "CHROM", "POS", "REF", "ALT")
 # The allele in column 5 of a .bim is the one that PLINK counts.
 _HEADERLESS = {

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import pyarrow as pa
 
 from megabase.core.errors import InputError, examples, plural
@@ -14,6 +15,7 @@ Encoding = Literal["plink calls", "plink dosages", "blocks"]
 
 MANIFEST_FILE = "manifest.json"
 VARIANTS_FILE = "variants.arrow"
+LOCATIONS_FILE = "locations.bin"
 VARIANT_SCHEMA = pa.schema(
     [
         ("variant_id", pa.string()),
@@ -25,6 +27,7 @@ VARIANT_SCHEMA = pa.schema(
 )
 # Where a variant's values lie: the record of the genotype file, and which ALT allele (from 1).
 LOCATED_SCHEMA = pa.schema([*VARIANT_SCHEMA, ("record", pa.uint32()), ("allele", pa.uint8())])
+LOCATION_TYPE = np.dtype([("record", "<u4"), ("allele", "u1")])
 
 
 @dataclass

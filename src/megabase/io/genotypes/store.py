@@ -9,11 +9,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from megabase.core.arrays import Floats, Integers
+from megabase.core.arrays import Array, Floats, Integers
 from megabase.io.genotypes.arrow_rows import map_table, take_rows
 from megabase.io.genotypes.blocks import read_blocks
 from megabase.io.genotypes.plink_values import read_plink
-from megabase.io.genotypes.staging import VARIANT_SCHEMA, VARIANTS_FILE, Encoding
+from megabase.io.genotypes.staging import LOCATION_TYPE, LOCATIONS_FILE, VARIANTS_FILE, Encoding
 
 
 @dataclass(frozen=True)
@@ -30,30 +30,34 @@ class GenotypeStore:
 
     def read(self, start: int, stop: int, samples: Integers) -> Floats:
         """ALT dosages from 0 to 2 in a fresh float32 array, variants x samples; NaN if missing."""
-        return self._values(self._located(slice(start, stop)), samples)
+        return self._values(self._locations()[start:stop], samples)
 
     def read_rows(self, rows: Integers, samples: Integers) -> Floats:
         """As `read`, for any rows in any order."""
-        return self._values(self._located(rows), samples)
+        locations = self._locations()
+        return self._values(locations[_checked(rows, len(locations), "Variant")], samples)
 
     def variants(self, rows: slice | Integers) -> pd.DataFrame:
         """The variant_id, chrom, pos, ref and alt of the rows, indexed from 0."""
-        return self._located(rows).select(VARIANT_SCHEMA.names).to_pandas()
+        return self._table(rows).to_pandas()
 
     def variant_table(self, start: int, stop: int) -> pa.Table:
         """As `variants`, without a copy."""
-        return self._located(slice(start, stop)).select(VARIANT_SCHEMA.names)
+        return self._table(slice(start, stop))
 
     def find(self, ids: Sequence[str]) -> Integers:
         """The row of each variant ID, or -1 where there is none."""
         wanted = pa.array(list(ids), pa.string()).dictionary_encode()
-        matches = pc.index_in(self._located(slice(None))["variant_id"], wanted.dictionary)
+        matches = pc.index_in(self._table(slice(None))["variant_id"], wanted.dictionary)
         rows = np.full(len(wanted.dictionary), -1, np.int64)
         rows[matches.drop_null().to_numpy()] = np.flatnonzero(matches.is_valid().to_numpy())
         found: Integers = rows[wanted.indices.to_numpy()]
         return found
 
-    def _located(self, rows: slice | Integers) -> pa.Table:
+    def _locations(self) -> Array:
+        return np.memmap(self.folder / LOCATIONS_FILE, LOCATION_TYPE, mode="r")
+
+    def _table(self, rows: slice | Integers) -> pa.Table:
         table = map_table(self.folder / VARIANTS_FILE)
         if isinstance(rows, slice):
             start, stop, step = rows.indices(len(table))
@@ -62,11 +66,11 @@ class GenotypeStore:
             rows = np.arange(start, stop, step)
         return take_rows(table, _checked(rows, len(table), "Variant"))
 
-    def _values(self, located: pa.Table, samples: Integers) -> Floats:
+    def _values(self, locations: Array, samples: Integers) -> Floats:
         samples = _checked(samples, self.sample_count, "Sample")
-        if len(located) == 0 or len(samples) == 0:
-            return np.empty((len(located), len(samples)), np.float32)
-        records = located["record"].to_numpy().astype(np.int64)
+        if len(locations) == 0 or len(samples) == 0:
+            return np.empty((len(locations), len(samples)), np.float32)
+        records = np.array(locations["record"], np.int64)
         if self.plink_file is None:
             return read_blocks(self.folder, self.sample_count, records, samples)
         return read_plink(
@@ -74,7 +78,7 @@ class GenotypeStore:
             self.folder,
             self.sample_count,
             records,
-            located["allele"].to_numpy(),
+            np.array(locations["allele"]),
             samples,
             dosages=self.encoding == "plink dosages",
         )
