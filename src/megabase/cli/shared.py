@@ -16,6 +16,7 @@ from typer import Option
 
 from megabase.core.errors import MegabaseError
 
+Analysis = Callable[..., object]
 Duplicates = Annotated[
     str,
     Option(metavar="RULE", help="For repeated IDs in a table: error, first, mean or sum."),
@@ -24,9 +25,13 @@ Duplicates = Annotated[
 
 def _common(
     *,
-    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Folder for the results.")],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="DIR", help="Folder for the results.")
+    ],
     device: Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")] = "auto",
-    threads: Annotated[int | None, Option(metavar="N", help="Default: all available cores.")] = None,
+    threads: Annotated[
+        int | None, Option(metavar="N", help="Default: all available cores.")
+    ] = None,
     memory: Annotated[
         str | None, Option(metavar="SIZE", help="Peak memory, such as 8G. Default: 80% of all.")
     ] = None,
@@ -74,14 +79,21 @@ def group(description: str) -> typer.Typer:
 
 def analysis(
     app: typer.Typer, name: str | None = None, *, scales: bool = False
-) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Register a command with the shared options, which it receives as `**options`."""
+) -> Callable[[Callable[..., Analysis]], Callable[..., Analysis]]:
+    """Register a command, adding the shared options and, if it `scales`, those for clusters.
 
-    def register(function: Callable[..., None]) -> Callable[..., None]:
+    The decorated function declares the command's own options and returns the library function.
+    That is then called with every option by name, so the two cannot drift apart.
+    """
+
+    def register(function: Callable[..., Analysis]) -> Callable[..., Analysis]:
+        own = inspect.signature(function).parameters
+
         @functools.wraps(function)
         def command(*, debug: bool, no_report: bool, **arguments: Any) -> None:
             with ending(debug=debug, quiet=arguments["quiet"]):
-                function(report=not no_report, **arguments)
+                library = function(**{option: arguments[option] for option in own})
+                library(report=not no_report, **arguments)
                 if not arguments["quiet"]:
                     report = arguments["output"] / "report.html"
                     print(f"Report: {report}" if report.exists() else f"Results: {report.parent}")
@@ -90,7 +102,6 @@ def analysis(
             parameter
             for source in (function, _common, *([_scaling] if scales else []))
             for parameter in inspect.signature(source).parameters.values()
-            if parameter.kind != parameter.VAR_KEYWORD
         ]
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {p.name: p.annotation for p in parameters}
@@ -127,7 +138,11 @@ def ending(*, debug: bool = False, quiet: bool = False) -> Iterator[None]:
     except (MegabaseError, OSError, MemoryError) as error:
         if debug:
             raise
-        cause = "Out of memory. Set --memory to what is free." if isinstance(error, MemoryError) else error
+        cause = (
+            "Out of memory. Set --memory to what is free."
+            if isinstance(error, MemoryError)
+            else error
+        )
         print(f"Error: {cause}", file=sys.stderr)
         raise typer.Exit(2) from None
     finally:

@@ -21,7 +21,9 @@ class ResourceError(MegabaseError, RuntimeError):
 def examples(names: Iterable[object], limit: int = 3) -> str:
     """The first few names, quoted, for a message."""
     first = [str(name) for name in islice(names, limit + 1)]
-    shown = ", ".join(repr(name if len(name) <= 60 else name[:57] + "...") for name in first[:limit])
+    shown = ", ".join(
+        repr(name if len(name) <= 60 else name[:57] + "...") for name in first[:limit]
+    )
     return shown + (", ..." if len(first) > limit else "")
 
 

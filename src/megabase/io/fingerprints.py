@@ -64,7 +64,9 @@ def fingerprint(source: object) -> str:
         digest.update(repr(list(getattr(source, "columns", []))).encode())
     elif isinstance(source, np.ndarray):
         digest.update(repr((source.shape, source.dtype)).encode())
-        digest.update(repr(source.tolist()).encode() if source.dtype == object else source.tobytes())
+        digest.update(
+            repr(source.tolist()).encode() if source.dtype == object else source.tobytes()
+        )
     elif isinstance(source, list | tuple | pd.Index):
         digest.update("".join(fingerprint(item) for item in source).encode())
     elif hasattr(source, "tocsr"):

@@ -25,7 +25,11 @@ def share_out(backend: Backend, needs: Needs, unit_count: int) -> tuple[int, Bac
 
 
 def run_here(
-    units: Sequence[Unit], backend: Backend, needs: Needs, folder: Path, done: Callable[[Unit], None]
+    units: Sequence[Unit],
+    backend: Backend,
+    needs: Needs,
+    folder: Path,
+    done: Callable[[Unit], None],
 ) -> None:
     """Run the units, calling `done` in the calling thread as each finishes."""
     slots, each = share_out(backend, needs, len(units))

@@ -62,7 +62,11 @@ class Settings:
         unknown = sorted(set(options) - set(RunOptions.__annotations__))
         if unknown:
             raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
-        output, threads, memory = (options.get("output"), options.get("threads"), options.get("memory"))
+        output, threads, memory = (
+            options.get("output"),
+            options.get("threads"),
+            options.get("memory"),
+        )
         settings = cls(
             output=None if output is None else Path(output),
             device=options.get("device", "auto"),

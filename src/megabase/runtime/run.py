@@ -56,7 +56,9 @@ class Run:
         self.scratch = (folder.path / WORK / str(record["identity"])).absolute()
         """Storage that workers share. It survives an interruption, and goes when the run ends."""
         self._output = folder
-        self._backend = Backend(record["device"], settings.precision, settings.kernels, settings.threads)
+        self._backend = Backend(
+            record["device"], settings.precision, settings.kernels, settings.threads
+        )
         self._started = time.perf_counter()
         self._resident_at_start = resident_bytes()
         self._replaces: list[str] = []
@@ -106,7 +108,9 @@ class Run:
         if shard is not None:
             self.record["shard"]["units"] = [unit.name for unit in own]
             self.save("shard")
-            raise NothingLeft(f"Shard {shard[0]}/{shard[1]} is done. Join them with megabase merge.")
+            raise NothingLeft(
+                f"Shard {shard[0]}/{shard[1]} is done. Join them with megabase merge."
+            )
         return parts
 
     def path(self, name: str) -> Path:

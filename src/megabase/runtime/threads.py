@@ -39,7 +39,9 @@ def limit_threads(count: int) -> Iterator[None]:
             sys.modules["torch"].set_num_threads(before or _torch_default[0])
 
 
-def thread_map(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> list[Result]:
+def thread_map(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int
+) -> list[Result]:
     """Results in order, from up to `threads` threads; for functions that release the GIL."""
     listed = list(items)
     if threads == 1 or len(listed) <= 1:

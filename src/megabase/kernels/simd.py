@@ -1,0 +1,149 @@
+"""Explicit float32 vectors for Numba kernels.
+
+A vector is LLVM's `<N x float>`, which LLVM splits over the registers of any processor. Unlike
+an array it stays in those registers across a loop. Offsets count elements of a C-contiguous
+array and are not checked. Numba's cache does not notice edits to this file.
+"""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, codegen, config
+from numba.extending import intrinsic, models, register_model
+
+from megabase.core.arrays import Array
+
+_FEATURES = (
+    config.CPU_FEATURES if config.CPU_FEATURES is not None else codegen.get_host_cpu_features()
+)
+REGISTER_LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
+"""float32 values in one vector register."""
+REGISTERS = 16 if "+sse2" in _FEATURES and REGISTER_LANES < 16 else 32
+
+_CACHE_LINE = 64
+_I32 = ir.IntType(32)
+
+
+def aligned_zeros(shape: tuple[int, ...]) -> Array:
+    """float32 zeros that start on a cache line, so that no vector straddles two."""
+    size = int(np.prod(shape))
+    buffer = np.zeros(size + _CACHE_LINE // 4, dtype=np.float32)
+    start = -buffer.ctypes.data % _CACHE_LINE // 4
+    return buffer[start : start + size].reshape(shape)
+
+
+class _Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        super().__init__(name=f"float32x{lanes}")
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: _Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(ir.FloatType(), vector.lanes))
+
+
+def _operation(typer: Callable[..., Any]) -> Callable[..., Any]:
+    return cast(Callable[..., Any], intrinsic(prefer_literal=True)(typer))
+
+
+def _address(
+    context: Any, builder: Any, array_type: Any, array: Any, offset: Any, kind: Any
+) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [offset]), kind.as_pointer())
+
+
+def _is_floats(array: Any) -> bool:
+    return isinstance(array, types.Array) and array.dtype == types.float32 and array.layout == "C"
+
+
+def _call(builder: Any, name: str, *operands: Any) -> Any:
+    kind = operands[0].type
+    signature = ir.FunctionType(kind, [kind] * len(operands))
+    function = cgutils.get_or_insert_function(builder.module, signature, f"{name}.v{kind.count}f32")
+    return builder.call(function, operands)
+
+
+@_operation
+def load(typing: Any, array: Any, offset: Any, lanes: Any) -> Any:
+    """`lanes` (a constant) consecutive values."""
+    if not _is_floats(array) or not isinstance(lanes, types.IntegerLiteral):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = context.get_value_type(signature.return_type)
+        return builder.load(_address(context, builder, array, args[0], args[1], kind), align=4)
+
+    return _Vector(lanes.literal_value)(array, types.intp, lanes), generate
+
+
+@_operation
+def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
+    if not _is_floats(array):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, array, args[0], args[1], args[2].type)
+        builder.store(args[2], address, align=4)
+
+    return types.void(array, types.intp, vector), generate
+
+
+@_operation
+def splat(typing: Any, value: Any, lanes: Any) -> Any:
+    """One number in every lane."""
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = context.get_value_type(signature.return_type)
+        first = builder.insert_element(ir.Constant(kind, ir.Undefined), args[0], _I32(0))
+        return builder.shuffle_vector(
+            first, first, ir.Constant(ir.VectorType(_I32, kind.count), None)
+        )
+
+    return _Vector(lanes.literal_value)(types.float32, lanes), generate
+
+
+@_operation
+def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """a × b + c, fused where the processor can."""
+    return a(a, a, a), lambda context, builder, signature, args: _call(
+        builder, "llvm.fmuladd", *args
+    )
+
+
+@_operation
+def multiply(typing: Any, a: Any, b: Any) -> Any:
+    return a(a, a), lambda context, builder, signature, args: builder.fmul(*args)
+
+
+@_operation
+def absolute(typing: Any, a: Any) -> Any:
+    return a(a), lambda context, builder, signature, args: _call(builder, "llvm.fabs", *args)
+
+
+@_operation
+def maximum(typing: Any, a: Any, b: Any) -> Any:
+    """The larger in each lane; b where either is NaN."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *args), *args)
+
+    return a(a, a), generate
+
+
+@_operation
+def any_above(typing: Any, a: Any, b: Any) -> Any:
+    """Whether a > b in some lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered(">", *args), ir.IntType(a.lanes))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(a, a), generate

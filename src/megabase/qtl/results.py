@@ -1,0 +1,46 @@
+"""What the QTL functions return, and the names of their files and columns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from megabase.io.parquet_folder import ParquetFolder
+
+CIS, GROUPS, PAIRS = "cis.tsv", "groups.tsv", "pairs"
+VARIANT_COLUMNS = ("chrom", "pos", "ref", "alt")
+_TENSORQTL_LEAD_COLUMNS = (
+    *("phenotype_id", "num_var", "beta_shape1", "beta_shape2", "true_df", "pval_true_df"),
+    *("variant_id", "start_distance", "end_distance", "ma_samples", "ma_count", "af"),
+    *("pval_nominal", "slope", "slope_se", "pval_perm", "pval_beta"),
+)
+
+
+def lead_columns(leads: pd.DataFrame, *more: str) -> list[str]:
+    """The columns of a table of leads: tensorQTL's, in its order, and then ours."""
+    groups = ["group_id", "group_size"] if "group_id" in leads else []
+    added = [*VARIANT_COLUMNS, "n", "df", "neg_log10_pval_nominal", "neg_log10_pval_beta"]
+    return [*_TENSORQTL_LEAD_COLUMNS, *groups, *more, *added]
+
+
+@dataclass(frozen=True)
+class CisResult:
+    table: pd.DataFrame = field(repr=False)
+    """One row for each phenotype or group, as in cis.tsv."""
+    skipped: pd.DataFrame = field(repr=False)
+    groups: pd.Series | None = field(repr=False)
+    """Each phenotype's group, if groups were given."""
+    pi0: float
+    """The estimated share of phenotypes without a QTL."""
+    record: Mapping[str, Any] = field(repr=False)
+    """The content of run.json."""
+
+
+@dataclass(frozen=True)
+class NominalResult:
+    pairs: ParquetFolder
+    significant: pd.DataFrame | None = field(repr=False)
+    """The pairs that pass their phenotype's threshold, if a cis result was given."""
+    skipped: pd.DataFrame = field(repr=False)
+    record: Mapping[str, Any] = field(repr=False)

@@ -1,0 +1,211 @@
+"""The inputs of a QTL scan, joined by sample ID and staged for work units."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from megabase.core.arrays import Array, Floats, Integers
+from megabase.core.errors import examples, plural, require
+from megabase.core.notices import note_dropped, say
+from megabase.io.fingerprints import FileSet
+from megabase.io.genotypes import (
+    Genotypes,
+    GenotypeSource,
+    GenotypeStore,
+    genotype_files,
+    open_genotypes,
+)
+from megabase.io.ids import match_chromosomes, match_ids
+from megabase.io.matrices import read_bed_matrix, read_matrix
+from megabase.io.samples import read_sample_table
+from megabase.io.tables import Source
+from megabase.qtl.covariates import drop_redundant, encode
+from megabase.runtime.run import Run
+
+
+@dataclass(frozen=True)
+class StagedStudy:
+    """What a work unit needs to know of a study: where its arrays lie."""
+
+    store: GenotypeStore
+    folder: Path
+    maf: float
+    has_paired: bool
+
+    def array(self, name: str) -> Array:
+        """A staged array, mapped and not read. Samples are on the last axis or the only one.
+
+        `samples` indexes the genotype file; `values` and `paired` are phenotypes × samples, with
+        a row of NaN for no paired covariate; `covariates` and `terms` are variables × samples.
+        """
+        return np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="r"))
+
+
+@dataclass(frozen=True)
+class Study:
+    genotypes: Genotypes
+    phenotypes: pd.DataFrame
+    """Indexed by ID in staged order. With positions: chrom (as the genotypes spell it, where they
+    have it), first and last (1-based, inclusive) and perhaps strand; sorted by position."""
+    samples: list[str]
+    covariate_count: int
+    term_names: list[str]
+    is_complete: bool
+    """Whether every phenotype is sure to be tested on all the samples."""
+    staged: StagedStudy
+
+    @property
+    def has_positions(self) -> bool:
+        return "chrom" in self.phenotypes
+
+
+def genotype_input(source: GenotypeSource) -> object:
+    """The genotypes as the run record takes them: with all their files."""
+    return (
+        FileSet(source, genotype_files(source)) if isinstance(source, str | os.PathLike) else source
+    )
+
+
+def load_study(
+    run: Run,
+    genotypes: GenotypeSource,
+    phenotypes: Source,
+    *,
+    covariates: Source | None,
+    paired_covariate: Source | None = None,
+    interaction: Source | pd.Series | None = None,
+    positions_required: bool = True,
+) -> Study:
+    """Read and join the inputs. Samples keep the phenotype file's order.
+
+    The run's parameters give `maf`, `genotype_field` and `duplicates`.
+    """
+    maf, genotype_field, duplicates = (
+        run.record["parameters"][name] for name in ("maf", "genotype_field", "duplicates")
+    )
+    require(0 <= maf <= 0.5, f"--maf must lie between 0 and 0.5, not {maf}.")
+    with run.timed("Reading"):
+        positions, values = read_bed_matrix(
+            phenotypes,
+            what="phenotypes",
+            duplicates=duplicates,
+            positions_required=positions_required,
+        )
+        samples = list(values.columns)
+        tables = {
+            what: read_sample_table(source, what=what, samples=samples, duplicates=duplicates)
+            for what, source in (("covariates", covariates), ("interaction", interaction))
+            if source is not None
+        }
+        opened = open_genotypes(genotypes, scratch=run.scratch / "genotypes", field=genotype_field)
+    samples = _shared_samples(samples, opened.samples, tables)
+    empty = pd.DataFrame(index=samples)
+    terms = encode(tables.get("interaction", empty).loc[samples], "interaction term")
+    given = encode(tables.get("covariates", empty).loc[samples], "covariate")
+    design = drop_redundant(given, terms.to_numpy())
+    require(
+        len(samples) > 2 + design.shape[1] + 2 * terms.shape[1],
+        f"{plural(len(samples), 'sample')} and {plural(given.shape[1], 'covariate')} leave no "
+        "degree of freedom for a test. Use fewer covariates.",
+    )
+    described = _sorted_phenotypes(values.index, positions, opened)
+    rows, columns = values.index.get_indexer(described.index), values.columns.get_indexer(samples)
+    run.stage("values", values.to_numpy()[np.ix_(rows, columns)])
+    is_complete = paired_covariate is None and not np.isnan(values.to_numpy().sum())
+    del values
+    run.stage("samples", pd.Index(opened.samples).get_indexer(samples))
+    run.stage("covariates", design.T)
+    run.stage("terms", terms.to_numpy().T)
+    if paired_covariate is not None:
+        run.stage("paired", _paired(paired_covariate, described.index, samples, duplicates))
+    say(
+        f"{plural(len(samples), 'sample')}, {plural(len(described), 'phenotype')}, "
+        f"{plural(len(opened), 'variant')}, {plural(design.shape[1], 'covariate')}."
+    )
+    run.summarise(
+        samples=len(samples),
+        phenotypes=len(described),
+        variants=len(opened),
+        covariates=design.shape[1],
+    )
+    staged = StagedStudy(opened.store, run.scratch, maf, paired_covariate is not None)
+    return Study(
+        opened, described, samples, design.shape[1], list(terms.columns), is_complete, staged
+    )
+
+
+def _shared_samples(
+    samples: list[str], genotyped: list[str], tables: dict[str, pd.DataFrame]
+) -> list[str]:
+    def shared(others: list[str], name: str, *, report: bool) -> Integers:
+        return match_ids(
+            samples,
+            others,
+            noun="sample",
+            left_name="the phenotypes",
+            right_name=name,
+            report=report,
+        )[0]
+
+    samples = [samples[index] for index in shared(genotyped, "the genotypes", report=True)]
+    for what, table in tables.items():
+        found = [samples[i] for i in shared(list(table.index), f"the {what}", report=True)]
+        missing = table.loc[found].isna()
+        gaps, where = missing.any(axis=1), examples(table.columns[missing.any()])
+        require(
+            not gaps.all(), f"Every sample lacks a value in the {what} {where}. Fill or remove it."
+        )
+        note_dropped("sample", f"no value in the {what} {where}", missing.index[gaps])
+        samples = list(missing.index[~gaps])
+    return samples
+
+
+def _sorted_phenotypes(
+    ids: pd.Index, positions: pd.DataFrame | None, genotypes: Genotypes
+) -> pd.DataFrame:
+    if positions is None:
+        return pd.DataFrame(index=ids)
+    names = match_chromosomes(positions["chrom"], genotypes.chromosomes)
+    order = {chrom: rank for rank, chrom in enumerate(genotypes.chromosomes)}
+    chroms = [names.get(chrom, chrom) for chrom in positions["chrom"]]
+    table = pd.DataFrame(
+        {
+            "rank": [order.get(chrom, len(order)) for chrom in chroms],
+            "chrom": chroms,
+            "first": positions["start"].to_numpy() + 1,
+            "last": positions["end"].to_numpy(),
+        },
+        index=positions.index.rename("phenotype_id"),
+    )
+    if "strand" in positions:
+        table["strand"] = positions["strand"].to_numpy()
+    return table.sort_values(["rank", "chrom", "first", "last", "phenotype_id"]).drop(
+        columns="rank"
+    )
+
+
+def _paired(source: Source, phenotypes: pd.Index, samples: list[str], duplicates: str) -> Floats:
+    table = read_matrix(source, what="paired covariate", duplicates=duplicates)
+    if table.index.isin(samples).sum() > table.columns.isin(samples).sum():
+        table = table.T
+    absent = [sample for sample in samples if sample not in table.columns]
+    require(
+        not absent,
+        f"The paired covariate lacks {plural(len(absent), 'sample')}: {examples(absent)}. "
+        "Add them, with NA where there is no value.",
+    )
+    ours, theirs = match_ids(
+        list(phenotypes),
+        list(table.index),
+        noun="phenotype",
+        left_name="the phenotypes",
+        right_name="the paired covariate",
+        report=False,
+    )
+    say(f"{len(ours):,} of {plural(len(phenotypes), 'phenotype')} have a paired covariate.")
+    paired = np.full((len(phenotypes), len(samples)), np.nan)
+    paired[ours] = table[samples].to_numpy()[theirs]
+    return paired

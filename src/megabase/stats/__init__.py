@@ -1,0 +1,1 @@
+"""Statistics on plain arrays, in float64, that the areas share."""
