@@ -7,10 +7,18 @@ from typing import TYPE_CHECKING
 from megabase.core.errors import InputError, MegabaseError, ResourceError
 
 if TYPE_CHECKING:
-    from megabase import qtl
+    from megabase import expression, networks, qtl, signatures
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "MegabaseError", "ResourceError", "qtl"]
+__all__ = [
+    "InputError",
+    "MegabaseError",
+    "ResourceError",
+    "expression",
+    "networks",
+    "qtl",
+    "signatures",
+]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -5,11 +5,20 @@ from typing import Annotated
 import typer
 
 from megabase import __version__
-from megabase.cli import qtl
-from megabase.cli.shared import group
+from megabase.cli import compat, expression, networks, qtl, signatures
+from megabase.cli.shared import Analysis, analysis, group
 
 app = group("The heavy statistics of cohort genomics, on a GPU or without one.")
-app.add_typer(qtl.app, name="qtl")
+for area in (qtl, signatures, networks, expression, compat):
+    app.add_typer(area.app, name=area.__name__.rpartition(".")[2])
+
+
+@analysis(app, "demo")
+def _demo() -> Analysis:
+    """Simulate data with planted truth, and run every area on it."""
+    from megabase.cli.demo import run_demo
+
+    return run_demo
 
 
 def _show_version(asked: bool) -> None:

@@ -9,9 +9,9 @@ from megabase.core.errors import require
 from megabase.core.notices import say
 from megabase.io.genotypes import GenotypeSource
 from megabase.io.tables import Source
-from megabase.qtl.pages import cis_page
 from megabase.qtl.loci import DEFAULT_WINDOW, Groups, find_loci, neighbourhoods, read_groups
 from megabase.qtl.locus_units import SKIPPED, LocusUnit, name_groups, name_pairs, run_units
+from megabase.qtl.pages import cis_page
 from megabase.qtl.permutations import permute_leads
 from megabase.qtl.results import CIS, GROUPS, CisResult, lead_columns
 from megabase.qtl.significance import DEFAULT_FDR, check_options, nominal_thresholds, q_values

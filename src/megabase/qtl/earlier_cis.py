@@ -12,12 +12,13 @@ import pandas as pd
 from megabase.core.errors import InputError, examples, plural, require
 from megabase.core.notices import notify
 from megabase.io.fingerprints import FileSet
+from megabase.io.genotypes import GenotypeSource
 from megabase.io.ids import match_ids
 from megabase.io.tables import Source, find_column, read_table, to_numbers
-from megabase.qtl.loci import DEFAULT_WINDOW, Groups, Locus, read_groups
+from megabase.qtl.loci import DEFAULT_WINDOW, Groups, Locus, Skipped, read_groups
 from megabase.qtl.results import CIS, GROUPS, CisResult
 from megabase.qtl.significance import DEFAULT_FDR
-from megabase.qtl.study import Study
+from megabase.qtl.study import Study, genotype_input
 from megabase.runtime.record import read_record
 from megabase.runtime.run import Run
 
@@ -64,6 +65,24 @@ class EarlierCis:
         earlier = _DEFAULTS | self.record.get("parameters", {})
         return {name: earlier[name] if value is None else value for name, value in given.items()}
 
+    def inputs(
+        self,
+        genotypes: GenotypeSource,
+        phenotypes: Source,
+        covariates: Source | None,
+        groups: Groups | None,
+        paired_covariate: Source | None,
+    ) -> dict[str, object]:
+        """The inputs of a later step, for its run record."""
+        return {
+            "genotypes": genotype_input(genotypes),
+            "phenotypes": phenotypes,
+            "covariates": covariates,
+            "cis": self.as_input,
+            "groups": groups,
+            "paired_covariate": paired_covariate,
+        }
+
     def warn_of_changes(self, run: Run) -> None:
         """Point out a model other than the one that the cis mapping's thresholds belong to."""
         if not self.record:
@@ -86,6 +105,23 @@ class EarlierCis:
     def group_ids(self, groups: Groups | None, study: Study) -> pd.Series | None:
         chosen = self.groups if groups is None else groups
         return None if chosen is None else read_groups(chosen, study)
+
+    def significant(
+        self,
+        study: Study,
+        loci: list[Locus],
+        without_locus: list[Skipped],
+        fdr: float,
+        *,
+        by_group: bool = True,
+    ) -> tuple[pd.DataFrame, list[Skipped]]:
+        """The rows of `leads` with q ≤ fdr, and those among them that have no locus here."""
+        leads = self.leads(study, loci, by_group=by_group)
+        leads = leads[leads["qval"] <= fdr]
+        if leads.empty:
+            notify(f"No phenotype of the cis result is significant at FDR {fdr:g}.")
+        wanted = set(study.phenotypes.index[leads.loc[leads["phenotype"] >= 0, "phenotype"]])
+        return leads, [entry for entry in without_locus if entry.phenotype_id in wanted]
 
     def leads(self, study: Study, loci: list[Locus], *, by_group: bool = True) -> pd.DataFrame:
         """The table's numbers, with the staged row of each lead phenotype and its locus (or −1)."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from scipy import special
 
 from megabase.core.arrays import Floats, Integers
 from megabase.report import Plot
-from megabase.report.style import BLUE, GREY, ORANGE, RED, shorten
+from megabase.report.style import BLUE, GREEN, GREY, ORANGE, RED, shorten
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -175,3 +175,119 @@ def _genotype_plot(axes: Any, view: LocusView) -> None:
     pairs = enumerate((f"{ref}/{ref}", f"{ref}/{alt}", f"{alt}/{alt}"))
     axes.set_xticks(range(3), [f"{pair}\n{(calls == call).sum():,}" for call, pair in pairs])
     axes.set(xlim=(-0.5, 2.5), ylabel="Adjusted phenotype", title=shorten(view.lead["variant_id"]))
+
+
+def count_bars(title: str, counts: Integers, label: str, noun: str) -> Plot:
+    def draw(figure: "Figure") -> None:
+        axes = figure.subplots()
+        values, heights = np.unique(counts, return_counts=True)
+        axes.bar_label(axes.bar(values, heights, color=BLUE))
+        axes.set(xlabel=label, ylabel=noun, xticks=values)
+
+    return Plot(title, "", draw)
+
+
+class InteractionView(NamedTuple):
+    """A top pair, and each sample's term, dosage and phenotype less the covariates."""
+
+    row: "pd.Series[Any]"
+    term: Floats
+    dosages: Floats
+    adjusted: Floats
+
+
+def interaction_plots(views: Sequence[InteractionView]) -> Plot:
+    def draw(figure: "Figure") -> None:
+        for axes, view in zip(figure.subplots(1, len(views), squeeze=False)[0], views, strict=True):
+            for call, colour in enumerate((BLUE, ORANGE, GREEN)):
+                x, y = (
+                    values[np.rint(view.dosages) == call] for values in (view.term, view.adjusted)
+                )
+                axes.scatter(
+                    x, y, s=7, color=colour, alpha=0.6, linewidths=0, label=f"{call} ({len(x)})"
+                )
+                if len(x) > 2 and np.ptp(x) > 0:
+                    axes.plot(*np.polynomial.Polynomial.fit(x, y, 1).linspace(2), color=colour)
+            names = (shorten(view.row[name]) for name in ("phenotype_id", "variant_id"))
+            axes.set(
+                xlabel=shorten(view.row["term"]),
+                ylabel="Adjusted phenotype",
+                title="\n".join(names),
+            )
+            axes.legend(title="ALT copies (n)", fontsize=7, title_fontsize=7)
+
+    caption = (
+        "Lines of different slope are the interaction. Beware of one that rests on a few samples."
+    )
+    return Plot("The strongest interactions, by genotype", caption, draw, (10, 3.4))
+
+
+def trans_map(
+    pairs: pd.DataFrame, phenotypes: pd.DataFrame, ends: dict[str, tuple[int, int]]
+) -> Plot:
+    """`ends` has each chromosome's first and last position."""
+
+    def draw(figure: "Figure") -> None:
+        low, high = np.array(list(ends.values()), dtype=np.float64).T
+        edges = np.concatenate([[0], np.cumsum(high - low + 1)])
+        shift = pd.Series(edges[:-1] - low, index=list(ends))
+        axes, own = figure.subplots(), phenotypes.loc[pairs["phenotype_id"]]
+        x = pairs["pos"].to_numpy() + shift[pairs["chrom"]].to_numpy()
+        ticks = (
+            (edges[:-1] + edges[1:]) / 2,
+            [shorten(name.removeprefix("chr"), 8) for name in ends],
+        )
+        if "chrom" in own:
+            y = own["first"].to_numpy() + shift[own["chrom"]].to_numpy()
+            axes.set_yticks(*ticks, fontsize=7)
+            axes.set(ylabel="Phenotype, by chromosome and position", ylim=(0, edges[-1]))
+        else:
+            y = phenotypes.index.get_indexer(pairs["phenotype_id"])
+            axes.set(ylabel="Phenotype, by row")
+        points = axes.scatter(x[::-1], y[::-1], c=pairs["neg_log10_pval"][::-1], s=9, linewidths=0)
+        for edge in edges[1:-1]:
+            axes.axvline(edge, color=GREY, linewidth=0.4)
+        axes.set_xticks(*ticks, fontsize=7)
+        axes.set(xlabel="Variant, by chromosome and position", xlim=(0, edges[-1]))
+        figure.colorbar(points, label="−log10 p", pad=0.01)
+
+    return Plot(
+        "Where the pairs lie",
+        f"The {len(pairs):,} strongest. A vertical stripe is a hot spot.",
+        draw,
+        (10, 5),
+    )
+
+
+def set_sizes(sizes: Integers) -> Plot:
+    def draw(figure: "Figure") -> None:
+        axes = figure.subplots()
+        axes.ecdf(sizes, color=BLUE)
+        axes.set(
+            xscale="log", xlabel="Variants in the set", ylabel="Share of sets of at most this size"
+        )
+
+    return Plot("Size of the credible sets", "", draw)
+
+
+def pip_plots(loci: Sequence[tuple[pd.DataFrame, pd.DataFrame]]) -> Plot:
+    """Each locus is given as all its variants, and those in credible sets."""
+
+    def draw(figure: "Figure") -> None:
+        for axes, (variants, sets) in zip(
+            figure.subplots(len(loci), squeeze=False)[:, 0], loci, strict=True
+        ):
+            axes.scatter(variants["pos"] / 1e6, variants["pip"], s=5, color=GREY, linewidths=0)
+            for number, own in sets.groupby("cs_id"):
+                axes.scatter(own["pos"] / 1e6, own["pip"], s=22, label=f"set {number} ({len(own)})")
+            axes.set(xlabel=f"Position on {shorten(sets['chrom'].iloc[0])} (Mb)", ylabel="PIP")
+            axes.set_title(shorten(sets["locus_id"].iloc[0], 60))
+            axes.ticklabel_format(useOffset=False)
+            axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize=7)
+
+    return Plot(
+        "The strongest loci",
+        "Posterior inclusion probabilities, coloured by credible set.",
+        draw,
+        (10, 1.9 * len(loci)),
+    )

@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from megabase.core.arrays import Integers
 from megabase.core.errors import InputError, examples, plural, require
 from megabase.core.notices import notify
-from megabase.io.ids import match_ids
-from megabase.io.tables import Source, read_pairs
+from megabase.io.genotypes import Genotypes
+from megabase.io.ids import match_chromosomes, match_ids
+from megabase.io.tables import Source, find_column, read_pairs, read_table, to_numbers
 from megabase.qtl.study import Study
 
 DEFAULT_WINDOW = 1_000_000
@@ -90,17 +93,14 @@ def find_loci(
     loci: list[Locus] = []
     skipped, spread = [], []
     for name, group in members.items():
-        variants = genotypes.chromosomes.get(chroms[group[0].row])
+        chrom = chroms[group[0].row]
         if len({chroms[member.row] for member in group}) > 1:
             reason = "its group lies on several chromosomes"
-        elif variants is None:
+        elif chrom not in genotypes.chromosomes:
             reason = "no genotypes on its chromosome"
         else:
-            bounds = [min(m.first for m in group) - window, max(m.last for m in group) + window + 1]
-            positions = genotypes.positions[variants.start : variants.stop]
-            # Keys of the positions' own type spare a copy of the chromosome for each search.
-            keys = np.clip(bounds, 0, np.iinfo(positions.dtype).max).astype(positions.dtype)
-            start, stop = (variants.start + np.searchsorted(positions, keys)).tolist()
+            first, last = min(m.first for m in group), max(m.last for m in group)
+            start, stop = rows_between(genotypes, chrom, first - window, last + window).tolist()
             reason = "no variant in its window" if start >= stop else ""
         if reason:
             skipped += [Skipped(member.name, reason) for member in group]
@@ -150,3 +150,69 @@ def _joins(run: list[Locus], locus: Locus) -> bool:
         and sum(len(other.members) for other in run) < _UNIT_PHENOTYPES
         and stop - start <= _UNIT_WINDOWS * widest
     )
+
+
+def rows_between(genotypes: Genotypes, chrom: str, first: ArrayLike, last: ArrayLike) -> Integers:
+    """The start and stop of the variant rows at positions first … last; equal if there are none."""
+    variants = genotypes.chromosomes.get(chrom, range(0))
+    positions = genotypes.positions[variants.start : variants.stop]
+    # Keys of the positions' own type spare a copy of the chromosome for each search.
+    keys = np.clip([first, np.add(last, 1)], 0, np.iinfo(positions.dtype).max)
+    return np.asarray(variants.start + np.searchsorted(positions, keys.astype(positions.dtype)))
+
+
+def read_loci(source: Source, study: Study, window: int) -> tuple[list[Locus], list[Skipped]]:
+    """Loci from a table of phenotypes, each around a position if the table gives one."""
+    require(window >= 0, "--window cannot be negative.")
+    table, known = read_table(source, what="loci"), study.phenotypes
+    ids = list(table[find_column(table, "phenotype_id", "phenotype", "gene_id", "gene")])
+    listed = list(dict.fromkeys(ids))
+    theirs, ours = match_ids(
+        listed,
+        list(known.index),
+        noun="phenotype",
+        left_name="the loci",
+        right_name="the phenotypes",
+        report=False,
+    )
+    rows = {listed[their]: int(our) for their, our in zip(theirs, ours, strict=True)}
+    skipped = [Skipped(name, "not among the phenotypes") for name in listed if name not in rows]
+    places = set()
+    if (column := find_column(table, "pos", "position", required=False)) is None:
+        require(
+            study.has_positions, "The phenotypes have no positions. Give the loci chrom and pos."
+        )
+        places = {
+            (known.index[row], row, *known.iloc[row][["chrom", "first", "last"]])
+            for row in rows.values()
+        }
+    else:
+        chroms = list(table[find_column(table, "chrom", "chr", "chromosome")])
+        spelt = match_chromosomes(chroms, study.genotypes.chromosomes)
+        for name, chrom, pos in zip(
+            ids,
+            chroms,
+            to_numbers(table, column, allow_missing=False).astype(int).tolist(),
+            strict=True,
+        ):
+            if name in rows:
+                places.add(
+                    (
+                        f"{known.index[rows[name]]}:{chrom}:{pos}",
+                        rows[name],
+                        spelt.get(chrom, chrom),
+                        pos,
+                        pos,
+                    )
+                )
+    found = []
+    for name, row, chrom, first, last in places:
+        start, stop = rows_between(study.genotypes, chrom, first - window, last + window).tolist()
+        if start < stop:
+            found.append((start, name, stop, Member(row, known.index[row], int(first), int(last))))
+        else:
+            skipped.append(Skipped(name, "no variant in its window"))
+    return [
+        Locus(n, name, (member,), start, stop)
+        for n, (start, name, stop, member) in enumerate(sorted(found))
+    ], skipped

@@ -6,9 +6,8 @@ from typing import Unpack
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from megabase.core.arrays import Array, Integers
+from megabase.core.arrays import Integers
 from megabase.core.errors import plural
 from megabase.core.notices import say
 from megabase.io.genotypes import GenotypeSource
@@ -16,14 +15,23 @@ from megabase.io.parquet_folder import parquet_stream
 from megabase.io.tables import Source
 from megabase.qtl.earlier_cis import CisSource, EarlierCis
 from megabase.qtl.figures import count_p_values
-from megabase.qtl.pages import nominal_page
-from megabase.qtl.loci import Groups, Locus, Member, find_loci, neighbourhoods, span
+from megabase.qtl.loci import Groups, Locus, find_loci, neighbourhoods, span
 from megabase.qtl.locus_units import SKIPPED, LocusUnit, run_units
-from megabase.qtl.pair_files import PAIRS_FILE, PairLabels, pair_schema, publish_pairs
+from megabase.qtl.pages import nominal_page
+from megabase.qtl.pair_files import (
+    PAIR_COLUMNS,
+    PAIRS_FILE,
+    PairLabels,
+    Pairs,
+    cis_pairs,
+    pair_schema,
+    pair_table,
+    publish_pairs,
+)
 from megabase.qtl.region import Region
 from megabase.qtl.results import PAIRS, VARIANT_COLUMNS, NominalResult
 from megabase.qtl.significance import check_options, nominal_thresholds
-from megabase.qtl.study import genotype_input, load_study
+from megabase.qtl.study import load_study
 from megabase.qtl.windows import Neighbourhood, Window
 from megabase.report import write_report
 from megabase.runtime.options import RunOptions
@@ -32,15 +40,6 @@ from megabase.runtime.units import Part, join_tables
 from megabase.stats.tails import r2_of_p
 
 SIGNIFICANT = "significant.tsv"
-PAIR_COLUMNS = (
-    "phenotype_id",
-    "variant_id",
-    "start_distance",
-    "end_distance",
-    "af",
-    "ma_samples",
-    "ma_count",
-)
 _COLUMNS = (
     *PAIR_COLUMNS,
     "pval_nominal",
@@ -53,37 +52,6 @@ _COLUMNS = (
 # The last significant lead can sit exactly on its threshold, and a stored table has been rounded.
 _THRESHOLD_SLACK = 1e-7
 _SMALLEST_P = 1e-300
-
-Pairs = tuple[Member, dict[str, Array]]
-
-
-def cis_pairs(
-    region: Region, locus: Locus, member: Member, offsets: Integers, labels: PairLabels
-) -> dict[str, Array]:
-    """The columns that describe some of a window's variants."""
-    variants = locus.start + offsets
-    at, positions = variants - region.start, labels.positions[variants - labels.start]
-    return {
-        "variant": variants,
-        "start_distance": positions - member.first,
-        "end_distance": positions - member.last,
-        "af": region.summary.af[at],
-        "ma_samples": region.summary.ma_samples[at],
-        "ma_count": region.summary.ma_count[at],
-        "n": np.full(len(at), len(region.design.samples), dtype=np.int32),
-    }
-
-
-def pair_table(labels: PairLabels, pairs: Sequence[Pairs]) -> pa.Table:
-    """One table of several phenotypes' columns, in the phenotypes' order."""
-    if not pairs:
-        return labels.schema.empty_table()
-    members, columns = zip(*sorted(pairs, key=lambda pair: pair[0].row), strict=True)
-    joined = {name: np.concatenate([own[name] for own in columns]) for name in columns[0]}
-    owners = np.repeat(
-        np.arange(len(members), dtype=np.int32), [len(own["variant"]) for own in columns]
-    )
-    return labels.table(joined["variant"], owners, [member.name for member in members], joined)
 
 
 @dataclass(frozen=True)
@@ -116,7 +84,7 @@ class NominalUnit(LocusUnit):
 
 def _pairs(region: Region, window: Window, offsets: Integers, labels: PairLabels) -> Pairs:
     described = cis_pairs(region, window.locus, window.member, offsets, labels)
-    return window.member, described | window.effects(offsets)
+    return window.locus, window.member, described | window.effects(offsets)
 
 
 def nominal(
@@ -147,14 +115,7 @@ def nominal(
     check_options(fdr=chosen["fdr"])
     with start_run(
         "qtl nominal",
-        inputs={
-            "genotypes": genotype_input(genotypes),
-            "phenotypes": phenotypes,
-            "covariates": covariates,
-            "cis": earlier.as_input,
-            "groups": groups,
-            "paired_covariate": paired_covariate,
-        },
+        inputs=earlier.inputs(genotypes, phenotypes, covariates, groups, paired_covariate),
         parameters=chosen,
         outputs=[PAIRS, SKIPPED, *([] if cis is None else [SIGNIFICANT])],
         options=options,

@@ -8,12 +8,25 @@ import pyarrow as pa
 from megabase.core.arrays import Array, Integers
 from megabase.io.genotypes import GenotypeStore
 from megabase.io.parquet_folder import ParquetFolder
+from megabase.qtl.loci import Locus, Member
+from megabase.qtl.region import Region
 from megabase.qtl.results import PAIRS
 from megabase.runtime.run import Run
 from megabase.runtime.units import Part
 
 PAIRS_FILE = "pairs.parquet"
-_TEXT = ("phenotype_id", "variant_id", "chrom", "ref", "alt")
+PAIR_COLUMNS = (
+    "phenotype_id",
+    "variant_id",
+    "start_distance",
+    "end_distance",
+    "af",
+    "ma_samples",
+    "ma_count",
+)
+Pairs = tuple[Locus, Member, dict[str, Array]]
+"""The columns of one phenotype's pairs."""
+_TEXT = ("phenotype_id", "locus_id", "variant_id", "chrom", "ref", "alt")
 _WHOLE_NUMBERS = ("start_distance", "end_distance", "ma_samples", "ma_count", "pos", "n")
 
 
@@ -38,7 +51,7 @@ class PairLabels:
         self.start, self.schema = start, schema
         self.positions: Integers = variants["pos"].to_numpy()
         self._text = {}
-        for name in _TEXT[1:]:
+        for name in _TEXT[2:]:
             encoded = variants[name].combine_chunks().dictionary_encode()
             self._text[name] = (encoded.indices.to_numpy(), encoded.dictionary)
 
@@ -46,7 +59,7 @@ class PairLabels:
         self,
         variants: Integers,
         phenotypes: Integers,
-        names: Sequence[str] | pa.Array,
+        names: Mapping[str, Sequence[str]],
         numbers: Mapping[str, Array],
     ) -> pa.Table:
         """Rows for pairs of variant rows and indices into `names`."""
@@ -54,7 +67,8 @@ class PairLabels:
         columns = {
             name: _labels(codes[offsets], text) for name, (codes, text) in self._text.items()
         }
-        columns["phenotype_id"] = _labels(phenotypes, pa.array(names, pa.string()))
+        for name, text in names.items():
+            columns[name] = _labels(phenotypes, pa.array(text, pa.string()))
         for name, values in {**numbers, "pos": self.positions[offsets]}.items():
             if name in self.schema.names:
                 kind = self.schema.field(name).type.to_pandas_dtype()
@@ -69,11 +83,40 @@ def _labels(codes: Integers, text: pa.Array) -> pa.Array:
     return pa.DictionaryArray.from_arrays(codes.astype(np.int32, copy=False), text, safe=False)
 
 
-def publish_pairs(run: Run, parts: Sequence[Part]) -> ParquetFolder:
-    """Make the units' files the run's pairs/ folder."""
-    files = {
-        f"part-{index:06d}.parquet": part.folder / PAIRS_FILE for index, part in enumerate(parts)
+def cis_pairs(
+    region: Region, locus: Locus, member: Member, offsets: Integers, labels: PairLabels
+) -> dict[str, Array]:
+    """The columns that describe some of a window's variants."""
+    variants = locus.start + offsets
+    at, positions = variants - region.start, labels.positions[variants - labels.start]
+    return {
+        "variant": variants,
+        "start_distance": positions - member.first,
+        "end_distance": positions - member.last,
+        "af": region.summary.af[at],
+        "ma_samples": region.summary.ma_samples[at],
+        "ma_count": region.summary.ma_count[at],
+        "n": np.full(len(at), len(region.design.samples), dtype=np.int32),
     }
+
+
+def pair_table(labels: PairLabels, pairs: Sequence[Pairs]) -> pa.Table:
+    """One table of several phenotypes' columns, in the order of their loci."""
+    if not pairs:
+        return labels.schema.empty_table()
+    ordered = sorted(pairs, key=lambda pair: (pair[0].number, pair[1].row))
+    loci, members, columns = zip(*ordered, strict=True)
+    joined = {name: np.concatenate([own[name] for own in columns]) for name in columns[0]}
+    owners = np.repeat(
+        np.arange(len(members), dtype=np.int32), [len(own["variant"]) for own in columns]
+    )
+    names = {"phenotype_id": [m.name for m in members], "locus_id": [locus.name for locus in loci]}
+    return labels.table(joined["variant"], owners, names, joined)
+
+
+def publish_pairs(run: Run, parts: Sequence[Part], name: str = PAIRS_FILE) -> ParquetFolder:
+    """Make the units' files the run's pairs/ folder."""
+    files = {f"part-{index:06d}.parquet": part.folder / name for index, part in enumerate(parts)}
     pairs = ParquetFolder(run.write_folder(PAIRS, files), in_memory=run.settings.output is None)
     run.summarise(pairs=len(pairs))
     return pairs

@@ -44,3 +44,42 @@ class NominalResult:
     """The pairs that pass their phenotype's threshold, if a cis result was given."""
     skipped: pd.DataFrame = field(repr=False)
     record: Mapping[str, Any] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class IndependentResult:
+    table: pd.DataFrame = field(repr=False)
+    """One row for each signal, as in independent.tsv."""
+    skipped: pd.DataFrame = field(repr=False)
+    record: Mapping[str, Any] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class InteractionResult:
+    top: pd.DataFrame = field(repr=False)
+    """The strongest interaction of each phenotype or group, as in top.tsv."""
+    pairs: ParquetFolder | None
+    skipped: pd.DataFrame = field(repr=False)
+    record: Mapping[str, Any] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class TransResult:
+    pairs: ParquetFolder
+    genes: pd.DataFrame | None = field(repr=False)
+    """With permutations: each phenotype's best pair on another chromosome, as in genes.tsv."""
+    null: pd.DataFrame | None = field(repr=False)
+    """With permutations: the Beta fit for each left-out chromosome, as in null.tsv."""
+    skipped: pd.DataFrame = field(repr=False)
+    record: Mapping[str, Any] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class FinemapResult:
+    credible_sets: pd.DataFrame = field(repr=False)
+    loci: pd.DataFrame = field(repr=False)
+    """One row for each locus: its number of sets, and whether the fit converged."""
+    pairs: ParquetFolder
+    """Every variant's inclusion probability, and its log Bayes factor for each effect."""
+    skipped: pd.DataFrame = field(repr=False)
+    record: Mapping[str, Any] = field(repr=False)

@@ -13,9 +13,14 @@ DEFAULT_FDR = 0.05
 
 
 def check_options(
-    *, permutations: int | None = None, fdr: float | None = None, qvalue_lambda: float | None = None
+    *,
+    permutations: int | None = None,
+    fdr: float | None = None,
+    qvalue_lambda: float | None = None,
+    interaction_maf: float = 0.0,
 ) -> None:
     require(permutations is None or permutations >= 1, "--permutations must be at least 1.")
+    require(0 <= interaction_maf <= 0.5, "--interaction-maf must lie between 0 and 0.5.")
     require(fdr is None or 0 < fdr < 1, f"--fdr must lie between 0 and 1, not {fdr}.")
     require(
         qvalue_lambda is None or 0 <= qvalue_lambda < 1,

@@ -1,0 +1,133 @@
+"""QTL mapping beside tensorQTL 1.0.10."""
+
+import os
+import subprocess
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.harness import (
+    DATA,
+    check,
+    main,
+    measure,
+    megabase,
+    peer_python,
+    product_rate,
+    row,
+    scaled_up,
+)
+
+GENOTYPES = DATA / "qtl" / "geuvadis"
+PHENOTYPES = DATA / "qtl" / "expression.bed.gz"
+COVARIATES = DATA / "qtl" / "covariates.tsv"
+# Real imputed dosages, from Debian's fastqtl-doc.
+DOSAGES = Path(
+    os.environ.get("FASTQTL_EXAMPLES", "/usr/share/doc/fastqtl/examples/examples.tar.xz")
+)
+
+
+def tensorqtl(folder, genotypes, phenotypes, covariates, *flags):
+    return measure(
+        *(peer_python("tensorqtl"), "-m", "tensorqtl", genotypes, phenotypes, "peer"),
+        *("--covariates", covariates, "--seed", 1, "-o", folder, *flags),
+    )
+
+
+def tensorqtl_on_subset(folder, genotypes, phenotypes, covariates, *flags, step):
+    """tensorQTL on every `step`-th phenotype, scaled up. Its files are those of that subset."""
+    table = pd.read_csv(phenotypes, sep="\t", dtype=str)
+    subset, timings = table.iloc[step // 2 :: step], []
+    for rows in (subset[:2], subset[:2], subset):  # The first is a warm-up.
+        rows.to_csv(folder / "subset.bed", sep="\t", index=False)
+        timings.append(tensorqtl(folder, genotypes, folder / "subset.bed", covariates, *flags))
+    return scaled_up(timings[1], 2, timings[2], len(subset), len(table))
+
+
+def ours(folder, command, *flags, inputs=(GENOTYPES, PHENOTYPES, COVARIATES), env=None):
+    genotypes, phenotypes, covariates = inputs
+    return megabase(
+        *("qtl", command, genotypes, phenotypes, "--covariates", covariates),
+        *("--seed", 1, "-o", folder / command, *flags),
+        env=env,
+    )
+
+
+def log_distance(a, b):
+    return np.abs(np.log10(a) - np.log10(b)).max()
+
+
+def check_cis(folder):
+    peer = pd.read_csv(folder / "peer.cis_qtl.txt.gz", sep="\t", index_col=0)
+    own = pd.read_csv(folder / "cis" / "cis.tsv", sep="\t", index_col=0).loc[peer.index]
+    check(log_distance(own["pval_beta"], peer["pval_beta"]) < 1e-3, "pval_beta")
+    check((own["pval_perm"] - peer["pval_perm"]).abs().max() < 1.5e-4, "pval_perm")
+
+
+def cis(folder):
+    peer = tensorqtl_on_subset(folder, GENOTYPES, PHENOTYPES, COVARIATES, step=12)
+    ours(folder, "cis", "--permutations", 100)
+    walk = ours(folder, "cis")
+    check_cis(folder)
+    row("cis, 10,000 permutations", walk, peer)
+    dense = ours(folder, "cis", "--kernels", "reference")
+    check_cis(folder)
+    table = pd.read_csv(folder / "cis" / "cis.tsv", sep="\t")
+    rate = 2 * 10_000 * (table["num_var"] * table["n"]).sum() / dense.seconds / 1e9
+    bare = product_rate()
+    row(
+        "the same, dense path",
+        dense,
+        peer,
+        f"{rate / bare:.0%} of the bare product's {bare:.0f} GFLOP/s",
+    )
+
+
+def dosages(folder):
+    with tarfile.open(DOSAGES) as archive:
+        archive.extractall(folder, filter="data")
+    convert = [
+        "plink2",
+        "--vcf",
+        "genotypes.vcf.gz",
+        "dosage=DS",
+        "--make-pgen",
+        "--out",
+        "imputed",
+    ]
+    subprocess.run(convert, cwd=folder, check=True, capture_output=True)
+    inputs = (folder / "imputed", folder / "phenotypes.bed.gz", folder / "covariates.txt.gz")
+    peer = tensorqtl_on_subset(folder, *inputs, "--dosages", step=12)
+    ours(folder, "cis", "--permutations", 100, inputs=inputs)
+    walk = ours(folder, "cis", inputs=inputs)
+    check_cis(folder)
+    row("cis on imputed dosages", walk, peer)
+
+
+def nominal(folder):
+    measure(peer_python("tensorqtl"), "-m", "tensorqtl", "--help")
+    peer = tensorqtl(folder, GENOTYPES, PHENOTYPES, COVARIATES, "--mode", "cis_nominal")
+    ours(folder, "nominal")
+    timing = ours(folder, "nominal")
+    both = pd.read_parquet(folder / "peer.cis_qtl_pairs.chr22.parquet").merge(
+        pd.read_parquet(folder / "nominal" / "pairs"), "outer", ["phenotype_id", "variant_id"]
+    )
+    check(both[["slope_x", "slope_y"]].notna().all().all(), "the pairs")
+    check(log_distance(both["pval_nominal_x"], both["pval_nominal_y"]) < 1e-3, "pval_nominal")
+    row("nominal", timing, peer)
+
+
+def first_run(folder):
+    flags, empty_cache = ("--permutations", 100), {"NUMBA_CACHE_DIR": str(folder / "cache")}
+    cold, warm = (ours(folder, "cis", *flags, env=empty_cache) for _ in range(2))
+    row(
+        "cis, 100 permutations, first run",
+        cold,
+        note=f"{cold.seconds - warm.seconds:.0f} s of compiling",
+    )
+
+
+if __name__ == "__main__":
+    main([cis, dosages, nominal, first_run])

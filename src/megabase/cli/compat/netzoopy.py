@@ -1,0 +1,7 @@
+"""megabase compat netzoopy."""
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    pass

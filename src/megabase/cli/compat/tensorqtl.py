@@ -1,0 +1,7 @@
+"""megabase compat tensorqtl."""
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    pass

@@ -1,0 +1,1 @@
+"""Normalise, correct, test and cluster expression data."""

@@ -1,0 +1,1 @@
+"""Mutational signatures and single-cell programs."""
