@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from megabase.core.errors import InputError
 
 Line = tuple[int, str]
 
+_BLOCK_CHARACTERS = 4_000_000
 _BGZIP_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 _OTHER_FORMATS = {
     b"%PDF": "a PDF document",
@@ -51,18 +53,42 @@ def file_kind(path: Path) -> Literal["text", "parquet", "workbook"]:
 
 def read_lines(path: Path) -> Generator[Line]:
     """Every line with its number, without its line end."""
+    with _opened(path) as text:
+        for number, line in enumerate(text, 1):
+            if "\0" in line:
+                raise _binary_data(path, number)
+            yield number, (line if line.isascii() else _mended(line)).rstrip("\n\x1a")
+
+
+def read_line_blocks(path: Path) -> Generator[tuple[int, pa.Array]]:
+    """The same lines as Arrow arrays, each with its first line's number: for millions of lines."""
+    number = 1
+    with _opened(path) as text:
+        while block := text.read(_BLOCK_CHARACTERS) + text.readline():
+            if "\0" in block:
+                raise _binary_data(path, number + block.count("\n", 0, block.index("\0")))
+            if not block.isascii():
+                block = "\n".join(map(_mended, block.split("\n")))
+            block = block.rstrip("\x1a").removesuffix("\n")
+            lines = pc.split_pattern(pa.array([block], pa.string()), "\n").flatten()
+            yield number, lines
+            number += len(lines)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[io.TextIOWrapper]:
     with _readable(path), ExitStack() as stack:
         stream = _decompressed(path, stack)
         encoding = _encoding(path, stream.peek(1024)[:1024])
         errors = "surrogateescape" if encoding == "utf-8-sig" else "strict"
-        text = stack.enter_context(io.TextIOWrapper(stream, encoding, errors))
-        for number, line in enumerate(text, 1):
-            if "\0" in line:
-                raise InputError(
-                    f"{path}, line {number}: binary data, not text. The file is damaged or is "
-                    "not a table. Give tab- or comma-separated text, Parquet or .xlsx."
-                )
-            yield number, (line if line.isascii() else _mended(line)).rstrip("\n\x1a")
+        yield stack.enter_context(io.TextIOWrapper(stream, encoding, errors))
+
+
+def _binary_data(path: Path, number: int) -> InputError:
+    return InputError(
+        f"{path}, line {number}: binary data, not text. The file is damaged or is "
+        "not a table. Give tab- or comma-separated text, Parquet or .xlsx."
+    )
 
 
 @contextmanager

@@ -1,0 +1,49 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from megabase.core.errors import InputError
+from megabase.io.intervals import read_intervals
+
+
+def read(tmp_path, text):
+    (tmp_path / "a.bed").write_text(text)
+    return read_intervals(tmp_path / "a.bed", what="regions")
+
+
+@pytest.mark.parametrize("separator", ["\t", " ", ",", ";"])
+@pytest.mark.parametrize(
+    "top",
+    ["", "browser hide\ntrack name=a\n# note\n", "#chr|start|end|name\n", "Chr|Start|End|Name\n"],
+)
+def test_layouts_give_the_same_table(tmp_path, monkeypatch, separator, top):
+    monkeypatch.setattr("megabase.io.text._BLOCK_CHARACTERS", 200)
+    starts = np.random.default_rng(0).integers(0, 10**10, 50)
+    rows = [[f"{i % 3:02}", start, start + i, f"{i:03}"] for i, start in enumerate(starts)]
+    text = top + "\r\n\n".join("|".join(map(str, row)) for row in rows)
+    table = read(tmp_path, text.replace("|", separator))
+    assert list(table.columns) == ["chrom", "start", "end", "name"]
+    assert table.to_numpy().tolist() == rows
+    pd.testing.assert_frame_equal(read_intervals(table, what="regions"), table)
+
+
+def test_peak_columns(tmp_path):
+    table = read(tmp_path, "1\t1e+05\t100900\t.\t0\t.\t2.5\t-1\t3\t40\n")
+    assert table.loc[0, ["start", "signal", "qval", "summit"]].tolist() == [100_000, 2.5, 3, 40]
+    assert table["pval"].isna().all()
+    assert "signal" not in read(tmp_path, "1\t10\t90\ta\t0\t+\t10\t90\t255,0,0\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("track name=a\n", "no intervals"),
+        ("1\t5\t9\n#\n1\t5", "line 3: the line has 2 cells"),
+        ("1\t5\t9\n1\t-5\t9\n", "line 2, column 2"),
+        ("1\t9\t5\n", "end is before the start"),
+        ("1\t5\n", "needs chromosome, start and end"),
+    ],
+)
+def test_bad_files(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, text)
