@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.csv
 
 from megabase.core.arrays import Floats
-from megabase.io.cells import SPACES
 from megabase.io.headers import Row
 from megabase.io.layout import Layout
 from megabase.io.numbers import MISSING_NUMBER, parse_numbers
+from megabase.io.splitting import SPACES
 
 _BLOCK_CHARACTERS = 1 << 20
 _BYTES_PER_THREAD = 1 << 17

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from megabase.core.errors import InputError, examples, plural
 from megabase.core.notices import notify
-from megabase.io.cells import commonest, trimmed
 from megabase.io.numbers import MISSING_NUMBER, is_number, mostly_numbers
+from megabase.io.splitting import commonest, trimmed
 
 Row = tuple[int, list[str]]
 # Given the first row and some rows below it, says whether the first is a header.

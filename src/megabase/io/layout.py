@@ -8,9 +8,9 @@ from itertools import chain, islice
 from pathlib import Path
 
 from megabase.core.errors import InputError, plural
-from megabase.io.cells import find_separator, records, split, trimmed
 from megabase.io.headers import HeaderTest, Row, Top, find_top
 from megabase.io.numbers import uses_decimal_comma
+from megabase.io.splitting import find_separator, records, split, trimmed
 from megabase.io.text import Line, file_kind, read_lines
 from megabase.io.workbooks import workbook_lines
 
