@@ -92,6 +92,13 @@ def _binary_data(path: Path, number: int) -> InputError:
 
 
 @contextmanager
+def open_bytes(path: Path) -> Iterator[Any]:
+    """The file's bytes as a stream, whatever the compression."""
+    with _readable(path), ExitStack() as stack:
+        yield _decompressed(path, stack)
+
+
+@contextmanager
 def _readable(path: Path) -> Iterator[None]:
     try:
         yield

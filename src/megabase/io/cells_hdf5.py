@@ -1,0 +1,174 @@
+"""h5ad and 10x HDF5 files, read straight into the arrays that are kept."""
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from megabase.core.arrays import Array, Integers
+from megabase.core.errors import InputError, examples, import_library, require
+
+Parts: TypeAlias = tuple[sparse.csr_array, list[str], pd.DataFrame]
+"""Cells × features, the cell IDs, and the features' `id`, `symbol` and perhaps `type`."""
+
+_VALUES_AT_ONCE = 1 << 22
+_SYMBOLS = ("gene_symbols", "gene_symbol", "feature_name", "gene_name", "symbol")
+
+
+def is_hdf5(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"\x89HDF"
+
+
+def index_type(*sizes: int) -> type:
+    """The integer type that SciPy would choose, so that it does not copy the indices."""
+    return np.int32 if max(sizes) < 2**31 else np.int64
+
+
+def read_hdf5(path: Path, layer: str | None) -> Parts:
+    h5py = import_library("h5py", "Reading HDF5 files")
+    try:
+        with h5py.File(path, "r") as file:
+            if "obs" in file and "var" in file:
+                return _read_h5ad(file, path, layer)
+            require(layer is None, f"{path} has no layers. Leave out --layer.")
+            return _read_tenx(file, path)
+    except InputError:
+        raise
+    except (OSError, KeyError, ValueError) as error:
+        raise InputError(
+            f"{path} is cut off or damaged ({error}). Copy or make it again."
+        ) from error
+
+
+def anndata_labels(names: list[str], column: Callable[[str], Any]) -> pd.DataFrame:
+    """The features of an AnnData, given its var_names and a getter of its var columns."""
+    symbols = next((found for key in _SYMBOLS if (found := column(key)) is not None), names)
+    ids = column("gene_ids") if len(set(names)) < len(names) else None
+    features = pd.DataFrame({"id": list(names if ids is None else ids), "symbol": list(symbols)})
+    features["symbol"] = features["symbol"].fillna(features["id"])
+    if (types := column("feature_types")) is not None:
+        features["type"] = list(types)
+    return features
+
+
+def _read_h5ad(file: Any, path: Path, layer: str | None) -> Parts:
+    is_raw = layer == "raw" and "layers/raw" not in file
+    key = "raw/X" if is_raw else f"layers/{layer}" if layer else "X"
+    if key not in file:
+        layers = [*file.get("layers", ()), *(["raw"] if "raw/X" in file else [])]
+        advice = f"Give --layer with one of {examples(layers, 8)}." if layers else "Add the values."
+        raise InputError(f"{path} has no {key}. {advice}")
+    var = file["raw/var" if is_raw else "var"]
+    features = anndata_labels(_index(var), lambda name: _column(var, name))
+    return _matrix(file[key]), _index(file["obs"]), features
+
+
+def _index(frame: Any) -> list[str]:
+    names = _column(frame, frame.attrs.get("_index", "index"))
+    if names is None:
+        raise KeyError(f"{frame.name} has no index")
+    return names
+
+
+def _column(frame: Any, name: str) -> list[Any] | None:
+    if hasattr(frame, "dtype"):  # Before anndata 0.7, a frame was one array of records.
+        return _texts(frame[name]) if name in frame.dtype.names else None
+    if name not in frame:
+        return None
+    node = frame[name]
+    if f"__categories/{name}" in frame:
+        node = {"codes": node, "categories": frame[f"__categories/{name}"]}
+    if hasattr(node, "dtype") or "values" in node:
+        return _texts(node)
+    levels = [*_texts(node["categories"]), None]
+    return [levels[code] for code in node["codes"][:].tolist()]
+
+
+def _texts(node: Any) -> list[str]:
+    values = (node if hasattr(node, "dtype") else node["values"])[:].tolist()
+    return [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values]
+
+
+def _matrix(node: Any) -> sparse.csr_array:
+    if hasattr(node, "dtype"):
+        step = max(1, _VALUES_AT_ONCE // max(1, node.shape[1]))
+        blocks = (node[first : first + step] for first in range(0, max(len(node), 1), step))
+        return sparse.vstack([sparse.csr_array(b.astype(np.float32)) for b in blocks], "csr")
+    rows, columns = map(int, node.attrs.get("shape", node.attrs.get("h5sparse_shape", ())))
+    if "csc" in str(node.attrs.get("encoding-type", node.attrs.get("h5sparse_format"))):
+        return _by_columns(node, rows, columns)
+    return _by_rows(node, rows, columns)
+
+
+def _by_rows(node: Any, rows: int, columns: int) -> sparse.csr_array:
+    integer = index_type(len(node["data"]), rows, columns)
+    arrays = (_as(node["data"], np.float32), _as(node["indices"], integer))
+    return sparse.csr_array((*arrays, _as(node["indptr"], integer)), shape=(rows, columns))
+
+
+def _as(dataset: Any, dtype: type) -> Array:
+    values: Array = np.empty(dataset.shape, dtype)
+    for first in range(0, len(values), _VALUES_AT_ONCE):
+        values[first : first + _VALUES_AT_ONCE] = dataset[first : first + _VALUES_AT_ONCE]
+    return values
+
+
+def _by_columns(node: Any, rows: int, columns: int) -> sparse.csr_array:
+    """Turn a CSC matrix a few columns at a time, so that it is never held twice."""
+    starts = node["indptr"][:].astype(np.int64)
+    integer = index_type(starts[-1], rows, columns)
+    row_starts: Array = np.zeros(rows + 1, integer)
+    for first, last in _column_blocks(starts):
+        row_starts[1:] += np.bincount(node["indices"][starts[first] : starts[last]], minlength=rows)
+    np.cumsum(row_starts, out=row_starts)
+    data = np.empty(starts[-1], np.float32)
+    indices: Array = np.empty(starts[-1], integer)
+    free = row_starts[:-1].copy()
+    for first, last in _column_blocks(starts):
+        span = slice(starts[first], starts[last])
+        arrays = (node["data"][span].astype(np.float32), node["indices"][span].astype(integer))
+        offsets = (starts[first : last + 1] - starts[first]).astype(integer)
+        block = sparse.csc_array((*arrays, offsets), shape=(rows, last - first)).tocsr()
+        counts = np.diff(block.indptr)
+        places = np.repeat(free - block.indptr[:-1], counts) + np.arange(block.nnz, dtype=integer)
+        data[places], indices[places] = block.data, block.indices + first
+        free += counts
+    return sparse.csr_array((data, indices, row_starts), shape=(rows, columns))
+
+
+def _column_blocks(starts: Integers) -> Iterator[tuple[int, int]]:
+    cuts = np.searchsorted(starts, np.arange(0, starts[-1], _VALUES_AT_ONCE))
+    edges = np.unique([0, *cuts, len(starts) - 1]).tolist()
+    return pairwise(edges)
+
+
+def _read_tenx(file: Any, path: Path) -> Parts:
+    # Cell Ranger 2 has a group for each genome, and later versions one for all.
+    groups = [node for node in file.values() if hasattr(node, "keys") and "indptr" in node]
+    require(
+        bool(groups) and all("barcodes" in group for group in groups),
+        f"{path} is neither an h5ad file nor a 10x matrix: it holds {examples(file)}. "
+        "Give one of those, such as filtered_feature_bc_matrix.h5.",
+    )
+    cells = _texts(groups[0]["barcodes"])
+    require(
+        all(_texts(group["barcodes"]) == cells for group in groups[1:]),
+        f"{path} has other cells for each of its genomes. Give the folder of one genome.",
+    )
+    matrices = [_by_rows(group, *map(int, group["shape"][:][::-1])) for group in groups]
+    features = pd.concat(map(_tenx_features, groups), ignore_index=True)
+    return (matrices[0] if len(groups) == 1 else sparse.hstack(matrices, "csr")), cells, features
+
+
+def _tenx_features(group: Any) -> pd.DataFrame:
+    keys = {"id": "genes", "symbol": "gene_names"}
+    if "features" in group:
+        keys = {"id": "features/id", "symbol": "features/name", "type": "features/feature_type"}
+    return pd.DataFrame({column: _texts(group[key]) for column, key in keys.items()})

@@ -1,0 +1,192 @@
+"""Matrix Market files and the gene and barcode lists beside them, as Cell Ranger writes them."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import csv
+from scipy import sparse
+
+from megabase.core.arrays import Array
+from megabase.core.errors import InputError, examples, plural, require
+from megabase.core.notices import notify
+from megabase.io.cells_hdf5 import Parts, index_type
+from megabase.io.text import open_bytes, read_lines
+
+_MATRIX = re.compile(r"(.*?)(?:matrix)?\.mtx(?:\.\w+)?", re.IGNORECASE)
+_BYTES_AT_ONCE = 1 << 23
+_TYPES = {"row": pa.int64(), "column": pa.int64(), "value": pa.float32()}
+
+
+def is_matrix_market(path: Path) -> bool:
+    """Whether the path is a .mtx file, or a folder that has one."""
+    return bool(_matrices(path))
+
+
+def _matrices(path: Path) -> list[Path]:
+    files = sorted(path.iterdir()) if path.is_dir() else [path]
+    return [f for f in files if _MATRIX.fullmatch(f.name) and not f.name.startswith(".")]
+
+
+def market_files(path: Path) -> tuple[Path, Path | None, Path | None]:
+    """The matrix, its gene list and its cell list. All may share a prefix, as in GEO."""
+    matrix, *others = _matrices(path)
+    require(
+        all(other.name == f"{matrix.name}.gz" for other in others),
+        f"{path} holds several matrices: {examples(f.name for f in [matrix, *others])}. "
+        "Give one of these files.",
+    )
+    require(matrix.exists(), f"{matrix} does not exist. Check the name and the working folder.")
+    prefix = re.escape(_MATRIX.sub(r"\1", matrix.name, count=1))
+    files = sorted(matrix.parent.iterdir())
+
+    def beside(kinds: str) -> Path | None:
+        for start in (prefix + "[._]?", ""):
+            pattern = re.compile(rf"{start}(?:{kinds})\.(?:tsv|txt|csv)(?:\.\w+)?", re.IGNORECASE)
+            if found := [file for file in files if pattern.fullmatch(file.name)]:
+                return found[0]
+        return None
+
+    return matrix, beside("features|genes"), beside("barcodes|cells")
+
+
+def read_market(path: Path) -> Parts:
+    file, gene_file, cell_file = market_files(path)
+    genes, cells = _read_list(gene_file), _read_list(cell_file)
+    with open_bytes(file) as stream:
+        shape, count, line = _read_head(stream, file)
+        listed = [len(labels) if labels else None for labels in (genes, cells)]
+        fits = [
+            all(n in (None, size) for n, size in zip(listed, sizes, strict=True))
+            for sizes in (shape, shape[::-1])
+        ]
+        require(
+            any(fits),
+            f"{file} has {shape[0]:,} rows and {shape[1]:,} columns, but the lists beside it have "
+            f"{plural(len(genes), 'gene')} and {plural(len(cells), 'cell')}. Use the files of one "
+            "run, with no header lines.",
+        )
+        matrix = _gather(_entries(stream, file, line, shape), shape, count, int(fits[0]), file)
+    if not (genes and cells):
+        notify(
+            f"{file} has no {'barcodes' if genes else 'features'}.tsv beside it. Read it as "
+            f"{plural(matrix.shape[1], 'gene')} and {plural(matrix.shape[0], 'cell')}, and "
+            "numbered what has no names."
+        )
+    genes = genes or [[f"gene_{i + 1}"] for i in range(matrix.shape[1])]
+    cells = cells or [[f"cell_{i + 1}"] for i in range(matrix.shape[0])]
+    features = pd.DataFrame({"id": [row[0] for row in genes]})
+    features["symbol"] = [row[:2][-1] for row in genes]
+    if all(len(row) > 2 for row in genes):
+        features["type"] = [row[2] for row in genes]
+    return matrix, [row[0] for row in cells], features
+
+
+def _read_list(path: Path | None) -> list[list[str]]:
+    if path is None:
+        return []
+    separator = "," if ".csv" in path.suffixes else "\t"
+    lines = (line for _, line in read_lines(path) if line.strip())
+    rows = [[cell.strip().strip('"') for cell in line.split(separator)] for line in lines]
+    require(bool(rows), f"{path} is empty. Check the step that made it.")
+    return rows
+
+
+def _read_head(stream: Any, path: Path) -> tuple[tuple[int, int], int, int]:
+    """The shape, the number of entries, and the number of the line that gives them."""
+    banner = stream.readline(1000).removeprefix(b"\xef\xbb\xbf").lower()
+    require(
+        re.match(rb"%+matrixmarket\s+matrix\s+coordinate\s+(integer|real|double)\s+general", banner)
+        is not None,
+        f"{path}, line 1: expected '%%MatrixMarket matrix coordinate integer general' (or real). "
+        "Give a sparse Matrix Market file.",
+    )
+    for number, line in enumerate(iter(stream.readline, b""), 2):
+        if line.strip() and not line.startswith(b"%"):
+            sizes = line.split()
+            require(
+                len(sizes) == 3 and all(size.isdigit() for size in sizes),
+                f"{path}, line {number}: expected the numbers of rows, columns and entries.",
+            )
+            return (int(sizes[0]), int(sizes[1])), int(sizes[2]), number
+    raise InputError(f"{path} ends before its sizes. It may be cut off: copy or make it again.")
+
+
+def _entries(stream: Any, path: Path, line: int, shape: tuple[int, int]) -> Iterator[list[Array]]:
+    """Blocks of rows, columns (both from 0) and values."""
+    while text := stream.read(_BYTES_AT_ONCE) + stream.readline():
+        rows, columns, values = _parse(text) or _parse_slowly(text, path, line)
+        outside = (rows < 1) | (rows > shape[0]) | (columns < 1) | (columns > shape[1])
+        require(
+            not outside.any(),
+            f"{path}, line {line + 1 + int(outside.argmax() if len(rows) else 0)}: the entry is "
+            f"outside the {shape[0]:,} rows and {shape[1]:,} columns, which count from 1.",
+        )
+        line += text.count(b"\n")
+        yield [rows - 1, columns - 1, values]
+
+
+def _parse(text: bytes) -> list[Array] | None:
+    try:
+        table = csv.read_csv(
+            pa.BufferReader(text),
+            csv.ReadOptions(column_names=list(_TYPES), use_threads=False),
+            csv.ParseOptions(delimiter=" "),
+            csv.ConvertOptions(column_types=_TYPES, null_values=[]),
+        )
+    except pa.ArrowInvalid:
+        return None
+    return [column.to_numpy() for column in table.columns]
+
+
+def _parse_slowly(text: bytes, path: Path, first: int) -> list[Array]:
+    entries = []
+    for number, line in enumerate(text.split(b"\n"), first + 1):
+        if line.strip() and not line.startswith(b"%"):
+            try:
+                row, column, value = line.split()
+                entries.append((float(int(row)), float(int(column)), float(value)))
+            except (ValueError, OverflowError):
+                raise InputError(
+                    f"{path}, line {number}: {line[:60].decode(errors='replace')!r} is not a row, "
+                    "a column and a value. The file may be cut off or damaged."
+                ) from None
+    rows, columns, values = np.array(entries).reshape(-1, 3).T
+    return [rows.clip(0, 2**62).astype(np.int64), columns.clip(0, 2**62).astype(np.int64), values]
+
+
+def _gather(
+    blocks: Iterator[list[Array]], shape: tuple[int, int], count: int, cell_axis: int, path: Path
+) -> sparse.csr_array:
+    """Cells × genes. Entries in the order of their cells, as 10x writes them, are not copied."""
+    shape = (shape[cell_axis], shape[1 - cell_axis])
+    integer = index_type(count, *shape)
+    data = np.empty(count, np.float32)
+    genes: Array = np.empty(count, integer)
+    sizes = np.zeros(shape[0], np.int64)
+    owners: Array | None = None
+    filled = latest = 0
+    for block in blocks:
+        cells, span = block[cell_axis], slice(filled, filled + len(block[2]))
+        filled = span.stop
+        if filled > count or len(cells) == 0:
+            continue
+        if owners is None and (np.diff(cells, prepend=latest) < 0).any():
+            owners = np.empty(count, integer)
+            owners[: span.start] = np.repeat(np.arange(shape[0], dtype=integer), sizes)
+        if owners is not None:
+            owners[span] = cells
+        data[span], genes[span], latest = block[2], block[1 - cell_axis], cells[-1]
+        sizes += np.bincount(cells, minlength=shape[0])
+    require(
+        filled == count,
+        f"{path} declares {count:,} entries, but has {filled:,}. It may be cut off: copy or make "
+        "it again.",
+    )
+    if owners is not None:
+        return sparse.csr_array((data, (owners, genes)), shape=shape)
+    return sparse.csr_array((data, genes, np.append(0, sizes.cumsum()).astype(integer)), shape)
