@@ -189,6 +189,4 @@ def _typed(column: str, cells: pa.Array, place: _Place, position: int) -> pd.Ser
             if is_measure:
                 raise
             return pd.Series(cells.to_pandas())
-    if is_measure:
-        values[values == -1] = np.nan
-    return pd.Series(values)
+    return pd.Series(np.where(is_measure & (values == -1), np.nan, values))
