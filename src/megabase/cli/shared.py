@@ -78,19 +78,24 @@ def group(description: str) -> typer.Typer:
 
 
 def analysis(
-    app: typer.Typer, name: str | None = None, *, scales: bool = False
+    app: typer.Typer,
+    name: str | None = None,
+    *,
+    scales: bool = False,
+    without: tuple[str, ...] = (),
 ) -> Callable[[Callable[..., Analysis]], Callable[..., Analysis]]:
     """Register a command, adding the shared options and, if it `scales`, those for clusters.
 
     The decorated function declares the command's own options and returns the library function.
-    That is then called with every option by name, so the two cannot drift apart.
+    That is then called with every option by name, so the two cannot drift apart. `without` names
+    shared options that mean nothing to this command.
     """
 
     def register(function: Callable[..., Analysis]) -> Callable[..., Analysis]:
         own = inspect.signature(function).parameters
 
         @functools.wraps(function)
-        def command(*, debug: bool, no_report: bool, **arguments: Any) -> None:
+        def command(*, debug: bool, no_report: bool = True, **arguments: Any) -> None:
             with ending(debug=debug, quiet=arguments["quiet"]):
                 library = function(**{option: arguments[option] for option in own})
                 library(report=not no_report, **arguments)
@@ -102,6 +107,7 @@ def analysis(
             parameter
             for source in (function, _common, *([_scaling] if scales else []))
             for parameter in inspect.signature(source).parameters.values()
+            if parameter.name not in without
         ]
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {p.name: p.annotation for p in parameters}

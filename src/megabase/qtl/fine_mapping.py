@@ -13,6 +13,7 @@ from megabase.core.notices import notify, say
 from megabase.io.genotypes import GenotypeSource
 from megabase.io.parquet_folder import parquet_stream
 from megabase.io.tables import Source
+from megabase.kernels.association.repeats import distinct
 from megabase.kernels.matrix_vector import ResidentMatrix
 from megabase.qtl.earlier_cis import CisSource, EarlierCis
 from megabase.qtl.loci import Locus, Skipped, find_loci, neighbourhoods, read_loci, span
@@ -28,7 +29,6 @@ from megabase.qtl.pair_files import (
     publish_pairs,
 )
 from megabase.qtl.region import Region
-from megabase.qtl.repeats import distinct, repeat_labels
 from megabase.qtl.results import PAIRS, VARIANT_COLUMNS, FinemapResult
 from megabase.qtl.significance import check_options
 from megabase.qtl.study import Study, load_study
@@ -74,7 +74,7 @@ class FinemapUnit(LocusUnit):
         every: list[Pairs] = []
         sets, summaries = [], []
         for region, loci in neighbourhood.regions():
-            repeats = repeat_labels(region)
+            repeats = region.repeat_labels()
             for window in (w for windows in neighbourhood.observe(region, loci) for w in windows):
                 neighbourhood.backend.check_stop()
                 locus, offsets = window.locus, np.flatnonzero(window.scale)

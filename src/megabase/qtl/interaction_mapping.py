@@ -13,6 +13,7 @@ from megabase.core.notices import say
 from megabase.io.genotypes import GenotypeSource
 from megabase.io.parquet_folder import parquet_stream
 from megabase.io.tables import Source
+from megabase.kernels.association.repeats import distinct
 from megabase.qtl.design import TOO_FEW_SAMPLES
 from megabase.qtl.figures import count_p_values
 from megabase.qtl.interaction_model import (
@@ -43,7 +44,6 @@ from megabase.qtl.pair_files import (
     publish_pairs,
 )
 from megabase.qtl.region import Region
-from megabase.qtl.repeats import distinct, repeat_labels
 from megabase.qtl.results import PAIRS, VARIANT_COLUMNS, InteractionResult
 from megabase.qtl.significance import DEFAULT_FDR, check_options
 from megabase.qtl.study import genotype_input, load_study
@@ -87,7 +87,7 @@ class InteractionUnit(LocusUnit):
             if region.design.df <= 2 * len(self.terms):
                 neighbourhood.skip([m for locus in loci for m in locus.members], TOO_FEW_SAMPLES)
                 continue
-            model, repeats = InteractionModel(region, self.half_maf), repeat_labels(region)
+            model, repeats = InteractionModel(region, self.half_maf), region.repeat_labels()
             for locus in loci:
                 if pairs := self._test(neighbourhood, model, locus, labels):
                     every += pairs

@@ -8,6 +8,7 @@ import numpy as np
 
 from megabase.core.arrays import Array, Floats, Integers
 from megabase.kernels.association import Block, load_block
+from megabase.kernels.association.repeats import repeat_labels
 from megabase.kernels.dosage_summary import DosageSummary, impute_and_summarise
 from megabase.qtl.design import Design
 from megabase.qtl.study import StagedStudy
@@ -128,6 +129,11 @@ class Region:
         dosages = self.study.store.read_rows(rows, self._samples)
         impute_and_summarise(dosages)
         return dosages
+
+    def repeat_labels(self) -> Integers:
+        """A number for each variant, shared by those in perfect linkage."""
+        samples = len(self.design.samples)
+        return repeat_labels(lambda probes: self.products(probes, self.start, self.stop), samples)
 
     def scale(self, start: int, stop: int, also_explained: Floats | float = 0.0) -> Floats:
         """One over each projected genotype's length, and 0 for a variant that is not tested."""

@@ -10,6 +10,7 @@ from megabase.core.notices import notify
 from megabase.stats.fdr import benjamini_hochberg, null_share
 
 DEFAULT_FDR = 0.05
+_MOST_PERMUTATIONS = 10_000_000
 
 
 def check_options(
@@ -19,7 +20,10 @@ def check_options(
     qvalue_lambda: float | None = None,
     interaction_maf: float = 0.0,
 ) -> None:
-    require(permutations is None or permutations >= 1, "--permutations must be at least 1.")
+    require(
+        permutations is None or 1 <= permutations <= _MOST_PERMUTATIONS,
+        f"--permutations must lie between 1 and {_MOST_PERMUTATIONS:,}.",
+    )
     require(0 <= interaction_maf <= 0.5, "--interaction-maf must lie between 0 and 0.5.")
     require(fdr is None or 0 < fdr < 1, f"--fdr must lie between 0 and 1, not {fdr}.")
     require(

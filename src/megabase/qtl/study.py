@@ -25,6 +25,8 @@ from megabase.io.tables import Source
 from megabase.qtl.covariates import drop_redundant, encode
 from megabase.runtime.run import Run
 
+_MOST_SAMPLES, _MOST_PHENOTYPES = 2_000_000, 100_000_000
+
 
 @dataclass(frozen=True)
 class StagedStudy:
@@ -95,6 +97,7 @@ def load_study(
             positions_required=positions_required,
         )
         samples = list(values.columns)
+        _check_size(run, values)
         tables = {
             what: read_sample_table(source, what=what, samples=samples, duplicates=duplicates)
             for what, source in (("covariates", covariates), ("interaction", interaction))
@@ -135,6 +138,14 @@ def load_study(
     return Study(
         opened, described, samples, design.shape[1], list(terms.columns), is_complete, staged
     )
+
+
+def _check_size(run: Run, values: pd.DataFrame) -> None:
+    for count, noun, limit in zip(
+        values.shape, ("phenotypes", "samples"), (_MOST_PHENOTYPES, _MOST_SAMPLES), strict=True
+    ):
+        require(count <= limit, f"The phenotypes have {count:,} {noun}; the limit is {limit:,}.")
+    run.require_memory(8 * values.size, "Sorting the phenotypes", "split the phenotypes")
 
 
 def _shared_samples(

@@ -69,7 +69,12 @@ def trans(
 
     The other arguments are those of `cis` and `interaction`.
     """
-    check_options(fdr=fdr, qvalue_lambda=qvalue_lambda, interaction_maf=interaction_maf)
+    check_options(
+        permutations=permutations or None,
+        fdr=fdr,
+        qvalue_lambda=qvalue_lambda,
+        interaction_maf=interaction_maf,
+    )
     require(0 < pval_threshold <= 1, "--pval-threshold must be above 0 and at most 1.")
     require(
         permutations >= 0 and cis_window >= 0, "--permutations and --cis-window cannot be negative."

@@ -20,6 +20,11 @@ def parts_folder(folder: Path, identity: str) -> Path:
     return folder / WORK / identity / "parts"
 
 
+def _share(record: Record) -> str:
+    shard = record.get("shard")
+    return f"shard {shard['index']}/{shard['count']}" if shard else "the whole run"
+
+
 class OutputFolder:
     """Locks a folder for one run. Nothing in it is touched before `clear`."""
 
@@ -58,6 +63,10 @@ class OutputFolder:
             raise InputError(
                 f"{self.path} holds another run, which differs in {differences(earlier, record)}. "
                 "Choose another folder, or replace it with --overwrite."
+            )
+        if earlier and record["shard"] and _share(earlier) != _share(record):
+            raise InputError(
+                f"{self.path} holds {_share(earlier)}. Give each shard a folder of its own."
             )
         foreign = [n for n in record["outputs"] if n not in owned and (self.path / n).exists()]
         if foreign:

@@ -3,7 +3,7 @@
 import errno
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -25,10 +25,12 @@ from megabase.io.fingerprints import argument_of, files_of, fingerprint
 from megabase.io.writing import write_table
 from megabase.runtime import record as records
 from megabase.runtime.backend import Backend
+from megabase.runtime.cluster import least_memory, run_on_cluster
 from megabase.runtime.devices import device_name, resolve_device
 from megabase.runtime.folder import WORK, OutputFolder, parts_folder
 from megabase.runtime.local import run_here
 from megabase.runtime.options import RunOptions, Settings
+from megabase.runtime.shards import merging
 from megabase.runtime.threads import limit_threads
 from megabase.runtime.units import Needs, Part, Unit
 
@@ -36,8 +38,6 @@ REPORT = "report.html"
 
 # A command has nothing to return, so it need not repeat a run that its folder already holds.
 keep_finished: ContextVar[bool] = ContextVar("keep_finished", default=False)
-# Folders of finished parts that `merge` lends to the run that it replays.
-lent_parts: ContextVar[tuple[Path, ...]] = ContextVar("lent_parts", default=())
 
 
 class NothingLeft(Exception):
@@ -63,7 +63,7 @@ class Run:
         self._resident_at_start = resident_bytes()
         self._replaces: list[str] = []
         self._input_states: dict[Path, tuple[int, int] | None] = {}
-        self._begun = False
+        self._begun = self._resumed = False
 
     @property
     def backend(self) -> Backend:
@@ -92,12 +92,13 @@ class Run:
         shard = None if every_shard else self.settings.shard
         own = units if shard is None else units[shard[0] - 1 :: shard[1]]
         folder = parts_folder(self.folder, self.record["identity"]).absolute()
-        self._borrow(own, folder)
+        if (shards := merging.get()) is not None:
+            shards.lend_parts(folder)
         waiting = [unit for unit in own if not (folder / unit.name).is_dir()]
         if waiting:
-            self.require_memory(needs.unit + needs.shared, label)
+            self.require_memory(least_memory(self.settings, needs), label)
         self.begin()
-        if len(waiting) < len(own) and not lent_parts.get():
+        if len(waiting) < len(own) and shards is None:
             say(f"Resuming: {len(own) - len(waiting):,} of {len(own):,} work units are done.")
         with self.timed(label):
             if waiting:
@@ -174,15 +175,6 @@ class Run:
     def _held(self) -> int:
         return LIBRARY_BYTES + max(resident_bytes() - self._resident_at_start - (100 << 20), 0)
 
-    def _borrow(self, units: Sequence[Unit], folder: Path) -> None:
-        for unit in units:
-            sources = [lent / unit.name for lent in lent_parts.get() if (lent / unit.name).is_dir()]
-            if sources and not (folder / unit.name).is_dir():
-                with whole(folder / unit.name) as partial:
-                    partial.mkdir()
-                    for file in sources[0].iterdir():
-                        link_or_copy(file, partial / file.name)
-
     def _execute(self, label: str, units: Sequence[Unit], needs: Needs, folder: Path) -> None:
         # Largest first, so that no core is left alone with a long unit at the end.
         ordered = sorted(units, key=lambda unit: -unit.size)
@@ -195,15 +187,15 @@ class Run:
                 advance(unit.size)
 
             try:
-                self._executor()(ordered, self.backend, needs, folder, done)
+                if self.settings.workers or self.settings.scheduler:
+                    run_on_cluster(self.settings, ordered, self.backend, needs, folder, done)
+                else:
+                    run_here(ordered, self.backend, needs, folder, done)
             finally:
                 if self._changed_input() is not None:
                     for name in unconfirmed:
                         remove(folder / name)
                 self._check_inputs()
-
-    def _executor(self) -> Callable[..., None]:
-        return run_here
 
     def _changed_input(self) -> Path | None:
         return next((f for f, state in self._input_states.items() if _state(f) != state), None)
@@ -224,8 +216,6 @@ class Run:
                 raise NothingLeft(
                     f"{self.folder} already holds this run, complete. Repeat it with --overwrite."
                 )
-        if settings.overwrite:
-            remove(self.scratch)
         self._resumed = self.scratch.exists()
         self.scratch.mkdir(parents=True, exist_ok=True)
 
@@ -257,6 +247,8 @@ def start_run(
     with ExitStack() as stack:
         notes = stack.enter_context(journal(quiet=settings.quiet))
         record = _new_record(command, given, parameters, outputs, settings)
+        if (shards := merging.get()) is not None:
+            shards.admit(record)
         path = settings.output or Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="megabase-"))
         )

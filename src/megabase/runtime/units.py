@@ -79,6 +79,8 @@ class Needs:
 
 def execute(unit: Unit, backend: Backend, folder: Path) -> None:
     """Run a unit. Its part appears in `folder` only when it is complete."""
+    if (folder / unit.name).is_dir():  # A worker can die between finishing and saying so.
+        return
     own = replace(backend, used=set())
     with whole(folder / unit.name) as partial:
         partial.mkdir()

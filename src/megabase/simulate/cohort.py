@@ -23,6 +23,10 @@ _LARGEST_TEXT_TABLE = 5_000_000
 # A power of two, so that PLINK and float32 both hold the dosages exactly.
 _DOSAGE_STEP = np.float32(1 / 128)
 _DOSAGE_ERRORS = np.arange(-32, 33, dtype=np.float32) * _DOSAGE_STEP
+COHORT_FILES = (
+    *("genotypes.pgen", "genotypes.pvar", "genotypes.psam"),
+    *("phenotypes.bed.gz", "phenotypes.parquet", "covariates.tsv", "truth.tsv"),
+)
 
 
 @dataclass(frozen=True, eq=False)

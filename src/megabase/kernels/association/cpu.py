@@ -10,6 +10,7 @@ from megabase.core.lazy import lazy
 from megabase.kernels.association import walk
 from megabase.kernels.association.interface import TILE, Block, Permutations, Scan
 from megabase.kernels.association.linkage import LOOKBACK, Plan, direct_steps, plan_walk
+from megabase.kernels.association.repeats import share_pairs
 from megabase.kernels.association.walk import LANES
 from megabase.kernels.simd import aligned_zeros
 from megabase.runtime.backend import Backend
@@ -76,14 +77,7 @@ class WalkBlock:
             return np.stack([found[:count] // LANES, found[:count] % LANES + column])
 
         distinct, columns = np.hstack(self._each_tile(plan, phenotypes, search))
-        # Every tested repeat of a distinct variant shares its pairs.
-        tested = np.flatnonzero(scale)
-        by_stand_in = tested[np.argsort(plan.stand_in[tested], kind="stable")]
-        sizes = np.bincount(plan.stand_in[tested], minlength=len(weights))
-        repeats = sizes[distinct]
-        shift = (np.cumsum(sizes) - sizes)[distinct] - (np.cumsum(repeats) - repeats)
-        variants = by_stand_in[np.repeat(shift, repeats) + np.arange(repeats.sum())]
-        return variants, np.repeat(columns, repeats)
+        return share_pairs(plan.stand_in, scale, distinct, columns)
 
     @lazy
     def _plan(self) -> Plan | None:

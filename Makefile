@@ -1,0 +1,49 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Where there is no .venv, as on a GPU node with its own PyTorch, gpu-check uses $(PYTHON).
+GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
+export MEGABASE_DATA ?= ../shared/data
+
+.PHONY: install demo test lint validate validate-quick gpu-check
+
+install: .venv/installed
+
+.venv/installed: requirements.txt pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --requirement requirements.txt
+	$(BIN)/python -m pip install --quiet --no-deps --editable .
+	touch $@
+
+demo: install
+	$(BIN)/megabase demo -o demo
+
+test: install
+	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+validate: install
+	$(BIN)/pytest validation --quiet --capture no
+
+validate-quick: install
+	$(BIN)/pytest validation --quiet -m "not slow" --numprocesses 2 --dist loadfile
+
+gpu-check:
+	PYTHONPATH=src $(GPU_PYTHON) -m pytest gpu_check --quiet
+
+# The peers that benchmarks/ runs, each in an environment of its own: make .peers/tensorqtl
+PEER_tensorqtl := tensorqtl==1.0.10 pandas_plink pgenlib pyarrow "pandas<3"
+PEER_signatureanalyzer := signatureanalyzer==0.0.9 numpy==1.23.5 pandas==1.5.0 scipy==1.10.1 \
+	scikit-learn==1.3.2 matplotlib==3.7.5 tables==3.8.0 "setuptools<81"
+PEER_netzoopy := netzoopy==0.11.0 scikit-learn "setuptools<81"
+PEER_deeptools := deeptools
+
+.peers/%:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet torch==2.13.0
+	$@/bin/pip install --quiet $(PEER_$*)
+	$(if $(filter tensorqtl,$*),$@/bin/pip install --quiet "numpy>=2")

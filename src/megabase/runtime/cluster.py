@@ -1,0 +1,184 @@
+"""Running work units on a Dask cluster.
+
+Only units travel through the scheduler. Workers read their input from shared storage and write
+their own parts there, so a worker that dies costs no more than the units it was running.
+"""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import megabase
+from megabase.core.errors import ResourceError, import_library, plural
+from megabase.core.memory import LIBRARY_BYTES, require_memory
+from megabase.core.notices import say
+from megabase.runtime.backend import Backend
+from megabase.runtime.devices import gpu_count, resolve_device
+from megabase.runtime.local import share_out
+from megabase.runtime.options import Settings
+from megabase.runtime.threads import limit_threads
+from megabase.runtime.units import Needs, Unit, execute
+
+_LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class _Job:
+    """What a worker is told besides the unit."""
+
+    folder: Path
+    needs: Needs
+    unit_count: int
+    version: str
+    precision: str
+    kernels: str
+    devices: tuple[str, ...]
+    """Local workers take these in turn."""
+    threads: int | None
+    """For each worker; None for the worker's own number."""
+    memory: int
+
+
+def least_memory(settings: Settings, needs: Needs) -> int:
+    """Bytes that the units need on this machine, beyond the main process."""
+    if settings.scheduler is not None:
+        return 0
+    if settings.workers is None:
+        return needs.unit + needs.shared
+    return settings.workers * (LIBRARY_BYTES + needs.unit + needs.shared)
+
+
+def run_on_cluster(
+    settings: Settings,
+    units: Sequence[Unit],
+    backend: Backend,
+    needs: Needs,
+    folder: Path,
+    done: Callable[[Unit], None],
+) -> None:
+    """Run the units on a new local cluster or on the user's, calling `done` as each finishes."""
+    distributed = import_library("distributed", "--workers or --scheduler")
+    job = _job(settings, backend, needs, folder, len(units))
+    with _client(distributed, settings, job) as client:
+        futures = {
+            client.submit(_on_worker, unit, job, pure=False, priority=-rank): unit
+            for rank, unit in enumerate(units)
+        }
+        try:
+            for future in distributed.as_completed(futures):
+                future.result()
+                done(futures[future])
+        except distributed.KilledWorker:
+            raise ResourceError(
+                f"The work unit {futures[future].name} ended several workers in a row, most likely "
+                "for lack of memory. Finished work is kept: give the workers more and run again."
+            ) from None
+        except distributed.client.FutureCancelledError:
+            raise ResourceError(
+                "The connection to the scheduler was lost. Finished work is kept: run again."
+            ) from None
+
+
+def _job(settings: Settings, backend: Backend, needs: Needs, folder: Path, count: int) -> _Job:
+    devices, threads, memory = (settings.device,), None, settings.memory
+    if settings.workers is not None:
+        threads, memory = (
+            max(backend.threads // settings.workers, 1),
+            backend.memory // settings.workers,
+        )
+    spread = (
+        settings.workers is not None and settings.device in ("auto", "cuda") and not backend.on_cpu
+    )
+    chosen = tuple(f"cuda:{index}" for index in range(gpu_count())) if spread else devices
+    return _Job(
+        folder,
+        needs,
+        count,
+        megabase.__version__,
+        backend.precision,
+        backend.kernels,
+        chosen,
+        threads,
+        memory,
+    )
+
+
+@contextmanager
+def _client(distributed: Any, settings: Settings, job: _Job) -> Iterator[Any]:
+    if settings.scheduler is not None:
+        with _connect(distributed, settings.scheduler) as client:
+            workers = len(client.nthreads())
+            say(
+                f"The cluster has {plural(workers, 'worker')}{'' if workers else '; waiting for one'}."
+            )
+            yield client
+        return
+    slots, _ = _shares(job, resolve_device(job.devices[0]), job.threads or 1, job.memory)
+    with (
+        distributed.LocalCluster(
+            n_workers=settings.workers,
+            threads_per_worker=slots,
+            processes=True,
+            host=_LOOPBACK,
+            dashboard_address=f"{_LOOPBACK}:0",
+            scheduler_kwargs={"dashboard": False},
+            # Units size their own blocks; Dask's limit would count mapped files against them.
+            memory_limit=0,
+            local_directory=str(job.folder.parent / "dask"),
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def _connect(distributed: Any, scheduler: str) -> Any:
+    is_file = Path(scheduler).is_file()
+    if not is_file and ":" not in scheduler:
+        raise ResourceError(
+            f"--scheduler {scheduler} is neither a file nor an address such as tcp://HOST:8786."
+        )
+    try:
+        return distributed.Client(
+            **{"scheduler_file" if is_file else "address": scheduler}, set_as_default=False
+        )
+    except (OSError, ValueError, TypeError) as error:
+        raise ResourceError(f"No Dask scheduler answers at {scheduler}: {error}") from error
+
+
+def _shares(job: _Job, device: str, threads: int, memory: int) -> tuple[int, Backend]:
+    backend = Backend(device, job.precision, job.kernels, threads, memory - LIBRARY_BYTES)
+    return share_out(backend, job.needs, job.unit_count)
+
+
+@lru_cache(maxsize=8)
+def _slots(job: _Job, count: int) -> threading.Semaphore:
+    # A worker may have more threads than its memory has room for units.
+    return threading.Semaphore(count)
+
+
+def _on_worker(unit: Unit, job: _Job) -> None:
+    from distributed import get_worker
+
+    worker = get_worker()
+    if megabase.__version__ != job.version:
+        raise ResourceError(
+            f"A worker has megabase {megabase.__version__}, and this run {job.version}."
+        )
+    if not job.folder.parent.is_dir():
+        raise ResourceError(
+            f"A worker cannot see {job.folder.parent}. Put the output on shared storage."
+        )
+    memory = min(job.memory, worker.memory_manager.memory_limit or job.memory)
+    needed = LIBRARY_BYTES + job.needs.unit + job.needs.shared
+    require_memory(needed, memory, "Each worker", "the workers' own limit")
+    turn = worker.name % len(job.devices) if isinstance(worker.name, int) else 0
+    device = resolve_device(job.devices[turn])
+    slots, backend = _shares(job, device, job.threads or worker.state.nthreads, memory)
+    with _slots(job, slots), limit_threads(backend.threads):
+        execute(unit, backend, job.folder)

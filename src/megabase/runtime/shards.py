@@ -1,0 +1,87 @@
+"""Checking that a set of shards is one whole run."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+
+from megabase.core.errors import InputError, examples, plural, require
+from megabase.core.files import link_or_copy, whole
+from megabase.runtime.folder import parts_folder
+from megabase.runtime.record import Record, differences, read_record
+
+
+@dataclass(frozen=True)
+class Shards:
+    """Every shard of one run, each finished."""
+
+    folders: Sequence[Path]
+    records: Sequence[Record]
+
+    @classmethod
+    def open(cls, folders: Sequence[Path]) -> "Shards":
+        """Refuse, by name, a shard that is unfinished, of another run, repeated or missing."""
+        records = [_shard_record(folder) for folder in folders]
+        first, count = records[0], records[0]["shard"]["count"]
+        for folder, record in zip(folders, records, strict=True):
+            require(
+                record["identity"] == first["identity"],
+                f"{folder} belongs to another run than {folders[0]}: it differs in {differences(record, first)}.",
+            )
+            require(
+                record["shard"]["count"] == count,
+                f"{folder} is one of {record['shard']['count']} shards, and {folders[0]} one of {count}.",
+            )
+        indices = [record["shard"]["index"] for record in records]
+        for index, times in Counter(indices).items():
+            alike = [
+                str(folder) for folder, own in zip(folders, indices, strict=True) if own == index
+            ]
+            require(
+                times == 1, f"Shard {index}/{count} is given more than once: {', '.join(alike)}."
+            )
+        missing = [f"{index}/{count}" for index in sorted(set(range(1, count + 1)) - set(indices))]
+        require(not missing, f"{plural(len(missing), 'shard')} missing: {examples(missing, 20)}.")
+        return cls(folders, records)
+
+    def admit(self, record: Record) -> None:
+        """Check that the run that joins the shards is still theirs, and note where they ran."""
+        require(
+            record["identity"] == self.records[0]["identity"],
+            f"Since the shards were run there is a change in {differences(self.records[0], record)}. "
+            "Restore that, or run the shards again.",
+        )
+        record["merged_from"] = [
+            {"folder": str(folder.absolute())}
+            | {key: own[key] for key in ("device", "device_name", "seconds")}
+            for folder, own in zip(self.folders, self.records, strict=True)
+        ]
+
+    def lend_parts(self, target: Path) -> None:
+        """Give the shards' parts second names in `target`. The shards stay as they are."""
+        for folder, record in zip(self.folders, self.records, strict=True):
+            for part in parts_folder(folder, record["identity"]).glob("[!.]*"):
+                if not (target / part.name).is_dir():
+                    with whole(target / part.name) as partial:
+                        partial.mkdir()
+                        for file in part.iterdir():
+                            link_or_copy(file, partial / file.name)
+
+
+# Set by `megabase merge` while it calls the analysis again, which then finds every unit done.
+merging: ContextVar[Shards | None] = ContextVar("merging", default=None)
+
+
+def _shard_record(folder: Path) -> Record:
+    record = read_record(folder)
+    if record is None or not record.get("shard"):
+        raise InputError(f"{folder} is not the folder of a run with --shard.")
+    name = f"Shard {record['shard']['index']}/{record['shard']['count']} in {folder}"
+    require(record["status"] == "shard", f"{name} is not finished. Run its command again.")
+    parts = parts_folder(folder, record["identity"])
+    require(
+        all((parts / unit).is_dir() for unit in record["shard"]["units"]),
+        f"{name} has lost results. Copy the folder with its hidden .work, or run its command again.",
+    )
+    return record
