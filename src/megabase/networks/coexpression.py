@@ -1,0 +1,102 @@
+"""Co-expression, one tile at a time, so that the whole matrix is never made."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from megabase.core.arrays import Array, Booleans, Floats
+from megabase.kernels.panda import Tensor
+
+Place = Callable[[Array], Tensor]
+Reader = Callable[[slice, slice], Tensor]
+
+# A gene that keeps less than this share of its variance without a sample is standardised afresh.
+_LEAST_VARIANCE_LEFT = 1e-3
+
+
+class Coexpression(Protocol):
+    """A symmetric genes × genes matrix."""
+
+    def reader(self, place: Place) -> Reader:
+        """A function that gives any block as a new float64 array, where `place` puts arrays."""
+
+
+def is_undefined(expression: Floats) -> Booleans:
+    """Which genes are constant or have a missing value, and so correlate with no other."""
+    return np.asarray(~(expression.max(axis=1) > expression.min(axis=1)))
+
+
+def standardised(expression: Floats) -> Floats:
+    """Rows of mean 0 and length 1, whose inner products are correlations. Undefined rows are 0."""
+    undefined = is_undefined(expression)
+    rows = np.where(undefined[:, None], 0.0, expression)
+    rows -= rows.mean(axis=1, keepdims=True)
+    rows /= np.where(undefined, 1.0, np.abs(rows).max(axis=1))[:, None]  # No square may overflow.
+    rows /= np.where(undefined, 1.0, np.linalg.norm(rows, axis=1))[:, None]
+    return rows
+
+
+@dataclass(frozen=True)
+class Correlation:
+    """Pearson correlation, as left·rightᵀ with 1 on the diagonal."""
+
+    left: Floats
+    right: Floats
+
+    @classmethod
+    def of(cls, expression: Floats, without: int | None = None) -> "Correlation":
+        """From genes × samples, with or without one sample.
+
+        Leaving one out uses the on-line equations of Ben Guebila et al. (2022), corrected. With
+        δ = x − m, the sums of products lose n/(n − 1)·δδᵀ. For standardised genes that is
+        C′ = (C − uuᵀ) / √((1 − u²)(1 − u²)ᵀ), where u = δ·√(n/(n − 1)).
+        """
+        rows = standardised(expression)
+        if without is None:
+            return cls(rows, rows)
+        count = expression.shape[1]
+        lost = rows[:, without] * np.sqrt(count / (count - 1))
+        share = 1 - lost**2
+        afresh = (share < _LEAST_VARIANCE_LEFT) | np.isnan(expression[:, without])
+        others = standardised(np.delete(expression[afresh], without, axis=1))
+        rows[afresh] = np.insert(others, without, 0, axis=1)
+        lost[afresh], share[afresh] = 0, 1
+        left = np.column_stack([rows, lost]) / np.sqrt(share)[:, None]
+        return cls(left, left * np.append(np.ones(count), -1))
+
+    def reader(self, place: Place) -> Reader:
+        left = place(self.left)
+        right = left if self.right is self.left else place(self.right)
+
+        def read(rows: slice, columns: slice) -> Tensor:
+            block = (left[rows] @ right[columns].T).clip(-1, 1)
+            shared = np.arange(max(rows.start, columns.start), min(rows.stop, columns.stop))
+            block[shared - rows.start, shared - columns.start] = 1
+            return block
+
+        return read
+
+
+@dataclass(frozen=True)
+class GivenCoexpression:
+    """The user's own matrix. `positions` gives each gene's row in it, or −1 if it has none."""
+
+    values: Floats
+    positions: Array
+
+    def reader(self, place: Place) -> Reader:
+        def read(rows: slice, columns: slice) -> Tensor:
+            down, across = self.positions[rows], self.positions[columns]
+            block = self.values[np.ix_(down, across)].astype(np.float64, copy=False)
+            block[np.isnan(block)] = 0
+            block[down < 0] = 0
+            block[:, across < 0] = 0
+            if rows == columns:
+                block = (block + block.T) / 2
+                unknown = np.flatnonzero((down < 0) | np.isnan(self.values[down, down]))
+                block[unknown, unknown] = 1
+            return place(block)
+
+        return read

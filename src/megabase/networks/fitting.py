@@ -1,0 +1,169 @@
+"""One fit of the message passing, from its start or its checkpoint to its last step."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from megabase.core.arrays import Floats
+from megabase.core.errors import InputError, ResourceError, require, require_choice
+from megabase.core.memory import format_size
+from megabase.core.notices import notify, say
+from megabase.kernels.panda import Kernel, Tiles, load_kernel
+from megabase.networks.checkpoints import Checkpoint, UnusableCheckpoint
+from megabase.networks.passing import Passing, Start
+from megabase.runtime.backend import Backend
+
+FLATTENING = ("euclidean", "squaredeuclidean", "seuclidean", "cityblock", "chebychev")
+METRICS = ("tanimoto", "cosine", "correlation", *FLATTENING)
+# Beyond this exponent the square of the diagonal leaves float64's range.
+_LARGEST_EXPONENT = 300
+_CPU_TILE, _GPU_TILE = 1024, 4096
+
+
+@dataclass(frozen=True)
+class Method:
+    """The options of the message passing."""
+
+    alpha: float = 0.1
+    metric: str = "tanimoto"
+    tolerance: float = 1e-3
+    max_iter: int | None = None
+
+    def __post_init__(self) -> None:
+        require(0 < self.alpha <= 1, "--alpha must be above 0 and at most 1.")
+        require_choice("--metric", self.metric, METRICS)
+        require(0 < self.tolerance < math.inf, "--tolerance must be a number above 0.")
+        require(self.max_iter is None or self.max_iter >= 1, "--max-iter must be at least 1.")
+
+    @property
+    def step_limit(self) -> int:
+        return min(self.max_iter or 2**62, int(_LARGEST_EXPONENT / (2 * self.alpha)))
+
+    def warn(self) -> None:
+        if self.metric in FLATTENING:
+            notify(
+                f"--metric {self.metric} flattens the network to a near constant, because "
+                "d / (1 + d) grows with distance. It serves comparisons with netZooM; "
+                "for biology use tanimoto."
+            )
+
+
+@dataclass(frozen=True)
+class Fit:
+    network: Floats
+    """Genes × regulators, in the working precision."""
+    changes: list[float]
+    """At each step, the mean distance of the network from its messages."""
+
+
+def fit(
+    start: Start,
+    method: Method,
+    backend: Backend,
+    checkpoint: Checkpoint | None = None,
+    watch: Callable[[list[float]], None] = lambda changes: None,
+) -> Fit:
+    """Pass messages until the change is within the tolerance. `watch` is called after each step."""
+    kernel = load_kernel(backend, reference=method.metric != "tanimoto")
+    with kernel.working():
+        passing, changes = _resume(start, method, kernel, checkpoint) or _begin(
+            start, method, kernel
+        )
+        passing.prepare()
+        saved = time.monotonic()
+        while True:
+            backend.check_stop()
+            changes.append(float(passing.move_network()) / start.network.size)
+            if not math.isfinite(changes[-1]):
+                raise InputError(
+                    f"The fit broke down at step {len(changes)}. Check the inputs' weights, "
+                    "or try --precision double or a smaller --alpha."
+                )
+            watch(changes)
+            if changes[-1] <= method.tolerance or len(changes) >= method.step_limit:
+                return Fit(kernel.fetch(passing.network), changes)
+            passing.move_partners(len(changes) - 1)
+            if checkpoint and time.monotonic() - saved >= checkpoint.every:
+                checkpoint.save(passing, changes)
+                saved = time.monotonic()
+
+
+def _allocate(start: Start, method: Method, kernel: Kernel, tile_size: int) -> Passing:
+    if method.metric == "tanimoto":
+        return Passing(start, kernel, method.alpha, tile_size)
+    from megabase.networks.metrics import MetricPassing
+
+    passing = MetricPassing(start, kernel, method.alpha, tile_size)
+    passing.metric = method.metric
+    return passing
+
+
+def _begin(start: Start, method: Method, kernel: Kernel) -> tuple[Passing, list[float]]:
+    passing = _allocate(start, method, kernel, kernel.tile_size(len(start.network)))
+    passing.begin()
+    return passing, []
+
+
+def _resume(
+    start: Start, method: Method, kernel: Kernel, checkpoint: Checkpoint | None
+) -> tuple[Passing, list[float]] | None:
+    if checkpoint is None or not checkpoint.path.exists():
+        return None
+    try:
+        header = checkpoint.header()
+        passing = _allocate(start, method, kernel, header["tile_size"])
+        checkpoint.restore(passing)
+    except UnusableCheckpoint as error:
+        notify(f"The checkpoint cannot be used, as {error}. The fit starts again.")
+        return None
+    say(f"Resuming after step {len(header['changes'])}.")
+    return passing, list(header["changes"])
+
+
+@dataclass(frozen=True)
+class Size:
+    """The dimensions of a fit, and the memory that follows from them."""
+
+    genes: int
+    regulators: int
+    samples: int
+
+    def __str__(self) -> str:
+        return f"{self.regulators:,} regulators × {self.genes:,} genes"
+
+    def device_bytes(self, method: Method, backend: Backend) -> int:
+        """The peak of one fit, on the device that it runs on."""
+        width = 4 if backend.precision == "single" else 8
+        tile = min(self.genes, _CPU_TILE if backend.on_cpu else _GPU_TILE)
+        edges, threads = self.genes * self.regulators, backend.threads if backend.on_cpu else 1
+        held = width * (Tiles.cells(self.genes, tile) + 2 * edges) + 64 * self.regulators**2
+        work = 24 * tile**2 + 4 * width * max(tile, self.regulators) * (tile + self.regulators)
+        if method.metric != "tanimoto":
+            work, threads = work + 40 * edges + 32 * tile * self.genes, 1
+        return held + threads * work + 16 * self.genes * (self.samples + 1)
+
+    def host_bytes(self, method: Method, backend: Backend) -> int:
+        """The peak of one fit in the computer's own memory, with its result."""
+        own = 8 * self.genes * (self.regulators + 3 * self.samples)
+        return own + (self.device_bytes(method, backend) if backend.on_cpu else 0)
+
+    def require_device(self, method: Method, backend: Backend) -> None:
+        """Refuse a fit that the GPU has no room for."""
+        needed, free = self.device_bytes(method, backend), free_device_bytes(backend)
+        if needed > free:
+            raise ResourceError(
+                f"A network of {self} needs {format_size(needed)} on {backend.device}, which has "
+                f"{format_size(free)} free. Use fewer genes, a larger card or --device cpu."
+            )
+
+
+def free_device_bytes(backend: Backend) -> float:
+    """What a GPU has left, counting what PyTorch holds in reserve; no limit for the CPU."""
+    if backend.on_cpu:
+        return math.inf
+    import torch
+
+    device = backend.torch_device()
+    reserve = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + reserve

@@ -1,0 +1,98 @@
+"""PANDA's normalisation: the sum of an entry's z-scores in its row and its column, over √2.
+
+Where a row or column is constant, the z-score in the whole matrix stands in.
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from megabase.core.arrays import Floats
+from megabase.core.errors import require
+from megabase.kernels.panda import Kernel, Tensor, Tile, Tiles, blocks
+from megabase.networks.coexpression import Coexpression
+
+_CELLS_AT_ONCE = 1 << 18
+# A variance below this share of the mean square is rounding.
+_ROUNDING = 1e-13
+
+
+def normalised(matrix: Floats, dtype: type = np.float64) -> Floats:
+    """The normalised matrix, computed in float64. It must not be constant."""
+    height, width = matrix.shape
+    runs = blocks(height, max(1, _CELLS_AT_ONCE // width))
+    row_means, column_means = matrix.mean(axis=1), matrix.mean(axis=0)
+    row_variances = np.concatenate([matrix[rows].var(axis=1) for rows in runs])
+    column_variances = sum(((matrix[rows] - column_means) ** 2).sum(axis=0) for rows in runs)
+    overall = _overall(row_means, row_variances, matrix.size)
+    row_centres, row_scales = _scores(row_means, row_variances, np.ptp(matrix, 1) == 0, overall)
+    centres, scales = _scores(
+        column_means, np.asarray(column_variances) / height, np.ptp(matrix, 0) == 0, overall
+    )
+    result: Floats = np.empty(matrix.shape, dtype)
+    for rows in runs:
+        across = (matrix[rows] - row_centres[rows, None]) * row_scales[rows, None]
+        result[rows] = across + (matrix[rows] - centres) * scales
+    return result
+
+
+def fill_normalised(tiles: Tiles, coexpression: Coexpression, kernel: Kernel) -> Tensor:
+    """Write the normalised co-expression into the tiles, and return its diagonal."""
+    read = coexpression.reader(partial(kernel.place, wide=True))
+    sums, diagonal = kernel.zeros(2, tiles.count, wide=True), kernel.zeros(tiles.count, wide=True)
+
+    def fill(tile: Tile) -> list[tuple[slice, Tensor, Tensor]]:
+        block = read(tile.rows, tile.columns)
+        tile.values[...] = block
+        squares = block * block
+        shares = [(tile.rows, block.sum(1), squares.sum(1))]
+        if tile.on_diagonal:
+            diagonal[tile.rows] = block.diagonal()
+            return shares
+        return [*shares, (tile.columns, block.sum(0), squares.sum(0))]
+
+    for shares in kernel.map(fill, tiles):
+        for genes, total, total_squares in shares:
+            sums[0, genes] += total
+            sums[1, genes] += total_squares
+    means, mean_squares = kernel.fetch(sums) / tiles.count
+    variances = np.maximum(mean_squares - means**2, 0)
+    overall = _overall(means, variances, tiles.count**2)
+    require(
+        overall[1] > _ROUNDING * mean_squares.mean(),
+        "All genes are equally co-expressed, so the matrix cannot be normalised. "
+        "Check the expression, or leave it out.",
+    )
+    scores = _scores(means, variances, variances <= _ROUNDING * mean_squares, overall)
+    centres, scales = (kernel.place(vector, wide=True) for vector in scores)
+
+    def normalise(tile: Tile) -> None:
+        rows, columns, values = tile
+        block = values - centres[rows, None]
+        block *= scales[rows, None]
+        block += (values - centres[columns]) * scales[columns]
+        values[...] = block
+        if tile.on_diagonal:
+            clear_diagonal(values)
+
+    list(kernel.map(normalise, tiles))
+    return 2 * (diagonal - centres) * scales
+
+
+def clear_diagonal(square: Tensor) -> None:
+    """Zero the diagonal of a contiguous square matrix."""
+    square.reshape(-1)[:: len(square) + 1] = 0
+
+
+def _overall(means: Floats, variances: Floats, cells: int) -> tuple[float, float]:
+    """The mean and the sample variance of all entries, from those of the rows."""
+    return float(means.mean()), float(variances.mean() + means.var()) * cells / (cells - 1)
+
+
+def _scores(
+    means: Floats, variances: Floats, constant: Tensor, overall: tuple[float, float]
+) -> tuple[Floats, Floats]:
+    """What to subtract, and what to multiply by."""
+    deviations = np.sqrt(np.where(constant, overall[1], variances))
+    return np.where(constant, overall[0], means), 1 / (math.sqrt(2) * deviations)
