@@ -18,8 +18,13 @@ def compiled_sums(function: Function) -> Function:
     return _compile(function, {"reassoc", "contract", "nsz"})
 
 
-def _compile(function: Function, fastmath: set[str]) -> Function:
-    options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
+def compiled_inline(function: Function) -> Function:
+    """As `compiled`, for a piece of a hot loop that makes no array. It counts no references."""
+    return _compile(function, set(), forceinline=True, _nrt=False)
+
+
+def _compile(function: Function, fastmath: set[str], **extra: bool) -> Function:
+    options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath, **extra}
     try:
         return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # no folder that Numba may write to, as in a read-only container

@@ -147,3 +147,74 @@ def any_above(typing: Any, a: Any, b: Any) -> Any:
         return builder.icmp_unsigned("!=", bits, bits.type(0))
 
     return types.boolean(a, a), generate
+
+
+@_operation
+def add(typing: Any, a: Any, b: Any) -> Any:
+    return a(a, a), lambda context, builder, signature, args: builder.fadd(*args)
+
+
+@_operation
+def divide(typing: Any, a: Any, b: Any) -> Any:
+    return a(a, a), lambda context, builder, signature, args: builder.fdiv(*args)
+
+
+@_operation
+def square_root(typing: Any, a: Any) -> Any:
+    return a(a), lambda context, builder, signature, args: _call(builder, "llvm.sqrt", *args)
+
+
+@_operation
+def minimum(typing: Any, a: Any, b: Any) -> Any:
+    """The smaller in each lane; b where either is NaN."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", *args), *args)
+
+    return a(a, a), generate
+
+
+@_operation
+def zero_below(typing: Any, a: Any, test: Any, bar: Any) -> Any:
+    """a, with zero in the lanes where test < bar."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        below = builder.fcmp_ordered("<", args[1], args[2])
+        return builder.select(below, ir.Constant(args[0].type, None), args[0])
+
+    return a(a, a, a), generate
+
+
+@_operation
+def sum_lanes(typing: Any, a: Any) -> Any:
+    """The sum over the lanes, added as a tree."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def lanes(vector: Any, first: int, count: int) -> Any:
+            picked = ir.Constant(ir.VectorType(_I32, count), list(range(first, first + count)))
+            return builder.shuffle_vector(vector, vector, picked)
+
+        width = int(np.gcd(a.lanes, REGISTER_LANES))
+        total = lanes(args[0], 0, width)
+        for first in range(width, a.lanes, width):
+            total = builder.fadd(total, lanes(args[0], first, width))
+        while width > 1:
+            width //= 2
+            total = builder.fadd(lanes(total, 0, width), lanes(total, width, width))
+        return builder.extract_element(total, _I32(0))
+
+    return types.float32(a), generate
+
+
+@_operation
+def lanes_for(typing: Any, registers: Any) -> Any:
+    """A constant number of lanes, from a tuple with one item for each register.
+
+    A tuple's length is part of its type, so a kernel that takes one is compiled for each width.
+    """
+    lanes = len(registers) * REGISTER_LANES
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.get_constant(types.intp, lanes)
+
+    return types.IntegerLiteral(lanes)(registers), generate

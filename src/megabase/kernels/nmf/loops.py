@@ -1,0 +1,257 @@
+"""The fused loops for counts. Neither h wᵀ nor the ratio of the data to it ever exists whole."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from megabase.core.arrays import Floats, Integers
+from megabase.kernels.compiling import compiled, compiled_inline
+from megabase.kernels.nmf.interface import EPSILON, LARGEST_STEP
+from megabase.kernels.simd import (
+    REGISTER_LANES,
+    add,
+    divide,
+    lanes_for,
+    load,
+    maximum,
+    minimum,
+    multiply,
+    multiply_add,
+    splat,
+    square_root,
+    store,
+    sum_lanes,
+    zero_below,
+)
+
+# A panel of six rows of two registers fits every processor, and hides the latency of its sums.
+LANES = 2 * REGISTER_LANES
+PANEL = 6
+DEPTH = 8 * PANEL
+"""Rows of ratios that wait in the first-level cache for their second product."""
+_PAIR = (0, 0)
+"""The width of a tile, for `lanes_for`."""
+
+
+class Rule(NamedTuple):
+    """How one factor is updated."""
+
+    l2: bool
+    weighted: bool
+    """Whether entries have weights: some are held out, or the dispersion is not zero."""
+    dispersion: float
+    momentum: float
+
+
+@compiled_inline
+def _updated(
+    x: Any, above: Any, below: Any, prior: Any, steps: Floats, at: int, rule: Rule, width: Any
+) -> Any:
+    """x after one multiplicative step. `prior` is φ / λ."""
+    lanes = lanes_for(width)
+    tiny, one = splat(EPSILON, lanes), splat(1.0, lanes)
+    gradient = multiply(prior, x) if rule.l2 else prior
+    ratio = minimum(divide(above, add(add(below, gradient), tiny)), splat(1 / EPSILON, lanes))
+    if rule.l2:
+        ratio = square_root(ratio)
+    if rule.momentum > 0:
+        push = multiply_add(load(steps, at, lanes), splat(rule.momentum, lanes), one)
+        ratio = maximum(multiply(ratio, push), splat(1 / LARGEST_STEP, lanes))
+        ratio = minimum(ratio, splat(LARGEST_STEP, lanes))
+        store(steps, at, add(ratio, splat(-1.0, lanes)))
+        # Momentum overshoots, and an entry that reached zero could never come back.
+        return zero_below(maximum(multiply(x, ratio), tiny), x, tiny)
+    x = multiply(x, ratio)
+    return zero_below(x, x, tiny)
+
+
+@compiled_inline
+def _store_ratio(values: Floats, row: int, mean: Any, rule: Rule, ratios: Floats, to: int) -> None:
+    value = load(values, row * LANES, LANES)
+    if not rule.weighted:
+        store(ratios, to * LANES, divide(value, mean))
+        return
+    one = splat(1.0, LANES)
+    variance = multiply(mean, multiply_add(mean, splat(rule.dispersion, LANES), one))
+    precision = zero_below(divide(one, variance), value, splat(0.0, LANES))
+    store(ratios, to * LANES, multiply(value, precision))
+    store(ratios, (DEPTH + to) * LANES, multiply(mean, precision))
+
+
+@compiled_inline
+def _add_to(out: Floats, row: int, vector: Any) -> None:
+    store(out, row * LANES, add(vector, load(out, row * LANES, LANES)))
+
+
+@compiled_inline
+def _fill_ratios(
+    values: Floats, own: Floats, other: Floats, count: int, rule: Rule, ratios: Floats
+) -> None:
+    """ratios = values / (other @ own), and for a weighted rule the weights after them."""
+    for row in range(0, len(other), PANEL):
+        a = b = c = d = e = f = splat(EPSILON, LANES)
+        panel = other[row:]
+        for k in range(np.uint64(count)):
+            x = load(own, np.int64(k) * LANES, LANES)
+            a = multiply_add(x, splat(panel[0, k], LANES), a)
+            b = multiply_add(x, splat(panel[1, k], LANES), b)
+            c = multiply_add(x, splat(panel[2, k], LANES), c)
+            d = multiply_add(x, splat(panel[3, k], LANES), d)
+            e = multiply_add(x, splat(panel[4, k], LANES), e)
+            f = multiply_add(x, splat(panel[5, k], LANES), f)
+        _store_ratio(values, row, a, rule, ratios, row)
+        _store_ratio(values, row + 1, b, rule, ratios, row + 1)
+        _store_ratio(values, row + 2, c, rule, ratios, row + 2)
+        _store_ratio(values, row + 3, d, rule, ratios, row + 3)
+        _store_ratio(values, row + 4, e, rule, ratios, row + 4)
+        _store_ratio(values, row + 5, f, rule, ratios, row + 5)
+
+
+@compiled_inline
+def _add_products(out: Floats, other: Floats, ratios: Floats) -> None:
+    """out += other.T @ ratios."""
+    for k in range(0, len(out), PANEL):
+        a = b = c = d = e = f = splat(0.0, LANES)
+        panel = other[:, k:]
+        for row in range(np.uint64(len(other))):
+            x = load(ratios, np.int64(row) * LANES, LANES)
+            a = multiply_add(x, splat(panel[row, 0], LANES), a)
+            b = multiply_add(x, splat(panel[row, 1], LANES), b)
+            c = multiply_add(x, splat(panel[row, 2], LANES), c)
+            d = multiply_add(x, splat(panel[row, 3], LANES), d)
+            e = multiply_add(x, splat(panel[row, 4], LANES), e)
+            f = multiply_add(x, splat(panel[row, 5], LANES), f)
+        _add_to(out, k, a)
+        _add_to(out, k + 1, b)
+        _add_to(out, k + 2, c)
+        _add_to(out, k + 3, d)
+        _add_to(out, k + 4, e)
+        _add_to(out, k + 5, f)
+
+
+@compiled_inline
+def update_tiles(
+    values: Floats,
+    tiles: Floats,
+    steps: Floats,
+    rows: Floats,
+    sums: Floats,
+    other: Floats,
+    other_sums: Floats,
+    prior: Floats,
+    rule: Rule,
+    scratch: Floats,
+) -> None:
+    """Update some tiles of one factor of a dense matrix, given all of the other.
+
+    `values` is tiles × len(other) × LANES, negative where held out. The factor is kept both as
+    `tiles` (tiles × components × LANES) and as `rows` (tiles × LANES × components). `sums`
+    (tiles × 2 × components) gets each tile's Σx and Σx².
+    """
+    padded, count = tiles.shape[1], len(prior)
+    ratios, above = scratch[: 2 * DEPTH], scratch[2 * DEPTH : 2 * DEPTH + padded]
+    below = scratch[2 * DEPTH + padded :]
+    for tile in range(len(tiles)):
+        own, own_steps = tiles[tile], steps[tile]
+        for k in range(padded):
+            store(above, k * LANES, splat(0.0, LANES))
+            store(below, k * LANES, splat(0.0 if rule.weighted else other_sums[k], LANES))
+        for first in range(0, len(other), DEPTH):
+            block = other[first : first + DEPTH]
+            _fill_ratios(values[tile][first:], own, block, count, rule, ratios)
+            _add_products(above, block, ratios)
+            if rule.weighted:
+                _add_products(below, block, ratios[DEPTH:])
+        for k in range(count):
+            at = k * LANES
+            gain, loss = load(above, at, LANES), load(below, at, LANES)
+            x = load(own, at, LANES)
+            x = _updated(x, gain, loss, splat(prior[k], LANES), own_steps, at, rule, _PAIR)
+            store(own, at, x)
+            sums[tile, 0, k], sums[tile, 1, k] = sum_lanes(x), sum_lanes(multiply(x, x))
+        for lane in range(LANES):
+            for k in range(count):
+                rows[tile, lane, k] = own[k, lane]
+
+
+@compiled_inline
+def _ratio_at(value: float, x: Any, feature: Any, lanes_of: Any) -> Any:
+    mean = sum_lanes(multiply(x, feature)) + np.float32(EPSILON)
+    return splat(np.float32(value) / mean, lanes_for(lanes_of))
+
+
+@compiled
+def update_sparse_rows(
+    bounds: Integers,
+    columns: Integers,
+    values: Floats,
+    h: Floats,
+    steps: Floats,
+    w: Floats,
+    w_sums: Floats,
+    prior: Floats,
+    rule: Rule,
+    gathered: Floats,
+    sums: Floats,
+    width: Any,
+) -> None:
+    """Update some rows of h from CSR counts, and add their Σh and Σh² to `sums`.
+
+    While a row is in cache, its share of the numerator of w is added to `gathered`, unless that
+    is empty. Rows of h and w are `width` registers wide.
+    """
+    lanes = lanes_for(width)
+    below, weight = load(w_sums, 0, lanes), load(prior, 0, lanes)
+    for row in range(len(h)):
+        x, above = load(h, row * lanes, lanes), splat(0.0, lanes)
+        begin, end = np.uint64(bounds[row]), np.uint64(bounds[row + 1])
+        for entry in range(begin, end):
+            feature = load(w, np.int64(columns[entry]) * lanes, lanes)
+            above = multiply_add(feature, _ratio_at(values[entry], x, feature, width), above)
+        x = _updated(x, above, below, weight, steps, row * lanes, rule, width)
+        store(h, row * lanes, x)
+        for k in range(lanes):
+            sums[0, k] += h[row, k]
+            sums[1, k] += np.float64(h[row, k]) ** 2
+        if len(gathered):
+            for entry in range(begin, end):
+                at = np.int64(columns[entry]) * lanes
+                ratio = _ratio_at(values[entry], x, load(w, at, lanes), width)
+                store(gathered, at, multiply_add(x, ratio, load(gathered, at, lanes)))
+
+
+@compiled
+def update_rows(
+    rows: Floats, steps: Floats, above: Floats, below: Floats, prior: Floats, rule: Rule, width: Any
+) -> None:
+    """Update a factor from its numerators, which have its shape, and the other's sums."""
+    lanes = lanes_for(width)
+    loss, weight = load(below, 0, lanes), load(prior, 0, lanes)
+    for at in range(0, rows.size, lanes):
+        x, gain = load(rows, at, lanes), load(above, at, lanes)
+        store(rows, at, _updated(x, gain, loss, weight, steps, at, rule, width))
+
+
+@compiled
+def add_tile_sums(sums: Floats, out: Floats) -> None:
+    """out = sums.sum(axis=0), in float64."""
+    out[:] = 0
+    for tile in range(len(sums)):
+        for k in range(sums.shape[2]):
+            out[0, k] += sums[tile, 0, k]
+            out[1, k] += sums[tile, 1, k]
+
+
+@compiled
+def update_relevance(
+    relevance: Floats, w_sums: Floats, h_sums: Floats, l2_w: bool, l2_h: bool, b: float, c: float
+) -> float:
+    """Update λ in place, and return its largest relative change."""
+    change = 0.0
+    for k in range(len(relevance)):
+        penalty = w_sums[1, k] / 2 if l2_w else w_sums[0, k]
+        penalty += h_sums[1, k] / 2 if l2_h else h_sums[0, k]
+        new = (penalty + b) / c
+        change = np.maximum(change, abs(new - relevance[k]) / (relevance[k] + EPSILON))
+        relevance[k] = new
+    return change
