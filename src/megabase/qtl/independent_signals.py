@@ -140,6 +140,10 @@ def independent(
         loci, without_locus = find_loci(study, chosen["window"], group_ids)
         significant, lost = earlier.significant(study, loci, without_locus, chosen["fdr"])
         cut_off = float(significant["neg_log10_pval_beta"].min())
+        if len(significant):
+            notify(
+                f"A signal needs pval_beta ≤ {10**-cut_off:.3g}, the largest of a significant locus."
+            )
         units = [
             IndependentUnit(study.staged, own, permutations, run.seed, cut_off, max_signals)
             for own in neighbourhoods([loci[n] for n in sorted(significant["locus"]) if n >= 0])

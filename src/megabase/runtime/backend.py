@@ -9,6 +9,9 @@ from megabase.runtime.threads import set_torch_threads
 if TYPE_CHECKING:
     import torch
 
+FALLBACK = "reference, because "
+"""How the record of a kernel starts when its fast version could not be used."""
+
 
 class Cancelled(Exception):
     """Raised inside a work unit when the run is being stopped."""

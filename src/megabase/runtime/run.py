@@ -19,12 +19,12 @@ from megabase.core.arrays import Array
 from megabase.core.errors import InputError, ResourceError
 from megabase.core.files import link_or_copy, remove, whole
 from megabase.core.memory import LIBRARY_BYTES, require_memory, resident_bytes
-from megabase.core.notices import Journal, journal, say
+from megabase.core.notices import Journal, journal, notify, say
 from megabase.core.progress import progress
 from megabase.io.fingerprints import argument_of, files_of, fingerprint
 from megabase.io.writing import write_table
 from megabase.runtime import record as records
-from megabase.runtime.backend import Backend
+from megabase.runtime.backend import FALLBACK, Backend
 from megabase.runtime.cluster import least_memory, run_on_cluster
 from megabase.runtime.devices import device_name, resolve_device
 from megabase.runtime.folder import WORK, OutputFolder, parts_folder
@@ -159,6 +159,9 @@ class Run:
         kernels: dict[str, list[str]] = {}
         for kernel, version in sorted(self._backend.used):
             kernels.setdefault(kernel, []).append(version)
+            if version.startswith(FALLBACK):
+                reason = version.removeprefix(FALLBACK)
+                notify(f"The {kernel} kernel ran as plain PyTorch, because {reason}.")
         self.record.update(
             kernels=kernels,
             libraries=records.library_versions(),

@@ -73,7 +73,8 @@ def _table(df: float) -> Floats:
     from_z = np.arange(_TABLE_END * _TABLE_STEPS_PER_UNIT + 2) / _TABLE_STEPS_PER_UNIT
     log_rest = -(from_z**2) / df
     r2 = -np.expm1(log_rest)
-    value = np.where(r2 < 0.5, _exact(r2, np.asarray(df)), log_beta_cdf(log_rest, df / 2, 0.5))
+    value = log_beta_cdf(log_rest, df / 2, 0.5)
+    value[r2 < 0.5] = _exact(r2[r2 < 0.5], np.asarray(df))
     z_over_r = np.divide(from_z, np.sqrt(r2), out=np.full_like(r2, np.sqrt(df)), where=r2 > 0)
     slope = -2 * z_over_r / df * np.exp(-(from_z**2) / 2 - special.betaln(df / 2, 0.5) - value)
     slope /= _TABLE_STEPS_PER_UNIT

@@ -1,0 +1,1 @@
+"""Prediction from one or many omics."""
