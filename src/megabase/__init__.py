@@ -16,6 +16,7 @@ __all__ = [
     "ResourceError",
     "expression",
     "networks",
+    "predict",
     "qtl",
     "signatures",
 ]
