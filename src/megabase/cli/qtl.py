@@ -6,9 +6,11 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import megabase
+from megabase.cli import qtl_prepare
 from megabase.cli.shared import Analysis, Duplicates, analysis, group
 
 app = group("Map quantitative trait loci.")
+qtl_prepare.register(app)
 
 
 def _file(description: str) -> Any:

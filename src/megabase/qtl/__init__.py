@@ -5,6 +5,7 @@ from megabase.qtl.fine_mapping import finemap
 from megabase.qtl.independent_signals import independent
 from megabase.qtl.interaction_mapping import interaction
 from megabase.qtl.nominal_mapping import nominal
+from megabase.qtl.preparation.pipeline import PrepareResult, prepare
 from megabase.qtl.results import (
     CisResult,
     FinemapResult,
@@ -21,11 +22,13 @@ __all__ = [
     "IndependentResult",
     "InteractionResult",
     "NominalResult",
+    "PrepareResult",
     "TransResult",
     "cis",
     "finemap",
     "independent",
     "interaction",
     "nominal",
+    "prepare",
     "trans",
 ]

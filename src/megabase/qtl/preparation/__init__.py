@@ -1,0 +1,1 @@
+"""From an assay's matrix and genotypes to the phenotypes and covariates of a QTL scan."""

@@ -1,0 +1,167 @@
+"""Which column of the matrix is which genotyped donor."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from megabase.core.arrays import Floats
+from megabase.core.errors import InputError, examples, plural, require
+from megabase.core.notices import note_dropped, notify, say
+from megabase.io.ids import match_ids
+from megabase.io.numbers import MISSING_TEXT
+from megabase.io.samples import read_sample_table
+from megabase.io.tables import Source, describe, find_column, read_table
+from megabase.qtl.covariates import encode
+
+REPLICATES = ("error", "first", "mean", "sum")
+
+
+def find_donors(
+    samples: list[str],
+    genotyped: list[str],
+    sample_map: Source | None,
+    select: Sequence[str],
+    replicates: str,
+) -> pd.Series:
+    """The genotyped donor of each sample that is analysed, in the matrix's order."""
+    if sample_map is None:
+        require(
+            not set(samples).isdisjoint(genotyped),
+            f"No sample is in both the matrix ({examples(samples)}) and the genotypes "
+            f"({examples(genotyped)}). Give --sample-map: a table of sample and donor IDs.",
+        )
+        donors = pd.Series(samples, index=samples)
+    else:
+        donors = _mapped(samples, genotyped, sample_map, select)
+    unique = list(donors.unique())
+    ours, _ = match_ids(
+        unique, genotyped, noun="donor", left_name="the matrix", right_name="the genotypes"
+    )
+    donors = donors[donors.isin([unique[index] for index in ours])]
+    repeated = donors[donors.duplicated()].unique()
+    if len(repeated) and replicates == "error":
+        raise InputError(
+            f"There are several samples of {plural(len(repeated), 'donor')}: {repeated[0]!r} has "
+            f"{examples(donors.index[donors == repeated[0]])}. Choose one kind with --select "
+            "COLUMN=VALUE, or, if they are replicates, give --replicates first, mean or sum."
+        )
+    if replicates == "first":
+        note_dropped("sample", "not its donor's first", donors.index[donors.duplicated()])
+        return donors[~donors.duplicated()]
+    if len(repeated):
+        notify(
+            f"Took the {replicates} of the samples of {plural(len(repeated), 'donor')}: "
+            f"{examples(repeated)}."
+        )
+    return donors
+
+
+def by_donor(matrix: pd.DataFrame, donors: pd.Series, replicates: str) -> Floats:
+    """A fresh features × donors array, in the order of the donors' first samples."""
+    if donors.is_unique:
+        return np.take(matrix.to_numpy(), matrix.columns.get_indexer(donors.index), axis=1)
+    groups = matrix[donors.index].T.groupby(donors, sort=False)
+    return np.array((groups.sum(min_count=1) if replicates == "sum" else groups.mean()).T)
+
+
+def join_covariates(
+    source: Source | None, donors: pd.Series, duplicates: str
+) -> tuple[pd.Series, pd.DataFrame]:
+    """The samples that have every covariate, and their donors × covariates as numbers.
+
+    The table may use the matrix's IDs or the donors'.
+    """
+    if source is None:
+        return donors, pd.DataFrame(index=donors.unique())
+    table = read_sample_table(
+        source, what="covariates", samples=[*donors.index, *donors], duplicates=duplicates
+    )
+    first = donors.drop_duplicates()
+    by_sample = first.index.isin(table.index).sum() > first.isin(table.index).sum()
+    keys = first.index if by_sample else pd.Index(first)
+    note_dropped("donor", "not in the covariates", first[~keys.isin(table.index)])
+    table = table.reindex(keys).set_axis(list(first))[keys.isin(table.index)]
+    missing = table.isna()
+    gaps, where = missing.any(axis=1), examples(table.columns[missing.any()])
+    require(not gaps.all(), f"Every donor lacks a value in {where}. Fill or remove that covariate.")
+    note_dropped("donor", f"no value in the covariates {where}", table.index[gaps])
+    table = table[~gaps]
+    return donors[donors.isin(table.index)], encode(table, "covariate")
+
+
+def _mapped(
+    samples: list[str], genotyped: list[str], source: Source, select: Sequence[str]
+) -> pd.Series:
+    name, known = describe(source, "sample map"), {*samples, *genotyped}
+    table = read_table(source, what="sample map", header=lambda row, _: known.isdisjoint(row))
+    table = _upright(table, known)
+    own = _id_column(table, samples, name, "the matrix")
+    others = table.drop(columns=table.columns[own])
+    donor = table.iloc[:, own]
+    if others.isin(genotyped).any(axis=None) or not donor.isin(genotyped).any():
+        donor = others.iloc[:, _id_column(others, genotyped, name, "the genotypes")]
+    pairs = pd.DataFrame({"sample": table.iloc[:, own], "donor": donor})
+    pairs = pairs[pairs["sample"].isin(samples)]
+    listed = set(pairs["sample"])
+    note_dropped("sample", f"not in {name}", [s for s in samples if s not in listed])
+    for condition in select:
+        chosen = _selected(table.loc[pairs.index], condition)
+        note_dropped("sample", f"not {condition}", pairs.loc[~chosen, "sample"].unique())
+        pairs = pairs[chosen]
+    is_blank = pairs["donor"].isin(MISSING_TEXT - set(genotyped))
+    note_dropped("sample", f"no donor in {name}", pairs.loc[is_blank, "sample"])
+    pairs = pairs[~is_blank].drop_duplicates()
+    unclear = pairs.loc[pairs["sample"].duplicated(), "sample"].unique()
+    require(
+        len(unclear) == 0,
+        f"{name} gives several donors for {examples(unclear)}. Keep one line for each sample.",
+    )
+    say(f"{name} gives the donors of {plural(len(pairs), 'sample')}.")
+    return pairs.set_index("sample")["donor"].reindex(samples).dropna()
+
+
+def _upright(table: pd.DataFrame, known: set[str]) -> pd.DataFrame:
+    if table.shape[1] < 2:
+        return table
+    cells = pd.DataFrame(np.vstack([table.columns.astype(str), table.to_numpy()]))
+    if isinstance(table.columns[0], int):
+        cells = cells.iloc[1:]
+    is_id = cells.isin(known)
+    if is_id.sum(axis=1).max() <= max(is_id.sum().max(), 2):
+        return table
+    if is_id[0].any():
+        return cells.T
+    return cells.T.iloc[1:].set_axis(list(cells[0]), axis=1)
+
+
+def _id_column(table: pd.DataFrame, ids: list[str], name: str, owner: str) -> int:
+    """The position of the column that has most of the IDs."""
+    wanted = set(ids)
+    shared = np.array([len(wanted.intersection(column)) for _, column in table.items()])
+    require(
+        bool(shared.any()),
+        f"{name} has no column with the IDs of {owner} ({examples(ids)}). Its first row is "
+        f"{examples(table.iloc[0], 6)}. It needs a column of each.",
+    )
+    best, *tied = np.flatnonzero(shared == shared.max())
+    require(
+        all(table.iloc[:, other].equals(table.iloc[:, best]) for other in tied),
+        f"Several columns of {name} could hold the IDs of {owner}: "
+        f"{examples(table.columns[[best, *tied]])}. Remove all but one.",
+    )
+    return int(best)
+
+
+def _selected(table: pd.DataFrame, condition: str) -> pd.Series:
+    column, mark, value = (part.strip() for part in condition.partition("="))
+    require(
+        bool(column and mark),
+        f"--select takes COLUMN=VALUE, such as tissue=tumour, not {condition!r}.",
+    )
+    cells = table[find_column(table, column)]
+    require(
+        bool((cells == value).any()),
+        f"--select {condition} leaves no sample: the column has {examples(cells.unique(), 8)}.",
+    )
+    return cells == value
