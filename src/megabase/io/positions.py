@@ -16,8 +16,8 @@ def parse_spans(
     starts: pa.Array, ends: pa.Array, place: Callable[[int, int], str], *, least: int = 0
 ) -> tuple[Integers, Integers]:
     """Starts and ends from text. `place(row, 0 or 1)` names a start's or an end's cell."""
-    start = _positions(starts, lambda row: place(row, 0), least)
-    end = _positions(ends, lambda row: place(row, 1), least)
+    start = parse_positions(starts, lambda row: place(row, 0), least)
+    end = parse_positions(ends, lambda row: place(row, 1), least)
     if (end < start).any():
         raise InputError(
             f"{place(int((end < start).argmax()), 1)}: the end is before the start. "
@@ -26,7 +26,8 @@ def parse_spans(
     return start, end
 
 
-def _positions(cells: pa.Array, place: Callable[[int], str], least: int) -> Integers:
+def parse_positions(cells: pa.Array, place: Callable[[int], str], least: int) -> Integers:
+    """Whole numbers of at least `least` from text. `place(row)` names a cell."""
     with suppress(pa.ArrowInvalid):
         whole = np.array(pc.cast(cells, pa.int64()), dtype=np.int64)
         if (whole >= least).all():
