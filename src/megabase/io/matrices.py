@@ -37,15 +37,20 @@ class _Matrix:
 
 
 def read_matrix(
-    source: Source, *, what: str, duplicates: str = "error", header: bool | None = True
+    source: Source,
+    *,
+    what: str,
+    duplicates: str = "error",
+    header: bool | None = True,
+    prefix: str = "sample_",
 ) -> pd.DataFrame:
     """Features (rows) by samples (columns) as float64, with NaN where a value is missing.
 
-    Also takes an AnnData object. Without a header the samples are `sample_1`, `sample_2`, ...
+    Also takes an AnnData object. Without a header the samples are numbered from 1, after `prefix`.
     """
     require_choice("--duplicates", duplicates, DUPLICATES)
     name = describe(source, what)
-    return _without_total(_labelled(_read(source, what, header), name, duplicates), name)
+    return _without_total(_labelled(_read(source, what, header, prefix), name, duplicates), name)
 
 
 def read_bed_matrix(
@@ -69,7 +74,7 @@ def read_bed_matrix(
     return None, _without_total(_labelled(matrix, name, duplicates), name)
 
 
-def _read(source: Any, what: str, header: bool | None) -> _Matrix:
+def _read(source: Any, what: str, header: bool | None, prefix: str = "") -> _Matrix:
     name = describe(source, what)
     if hasattr(source, "obs_names") and hasattr(source, "var_names"):
         require(source.X is not None, f"{name} is an AnnData object without X. Put values there.")
@@ -79,7 +84,7 @@ def _read(source: Any, what: str, header: bool | None) -> _Matrix:
     path = as_path(source, what)
     if file_kind(path) == "parquet":
         return _from_frame(read_parquet(path), name)
-    return _from_text(path, header)
+    return _from_text(path, header, prefix)
 
 
 def _is_bed(names: Sequence[str]) -> bool:
@@ -119,9 +124,9 @@ def _has_header(path: Path, first: list[str], below: Sequence[list[str]]) -> boo
     return False
 
 
-def _from_text(path: Path, header: bool | None) -> _Matrix:
+def _from_text(path: Path, header: bool | None, prefix: str) -> _Matrix:
     with open_table(path, partial(_has_header, path) if header is None else header) as layout:
-        names = layout.names or ["", *(f"sample_{i}" for i in range(1, layout.width))]
+        names = layout.names or ["", *(f"{prefix}{i}" for i in range(1, layout.width))]
         leading = _count_leading(names, layout.sample)
         sizes = layout.gct_sizes
         if sizes:
