@@ -6,7 +6,7 @@ Matrices here are samples × features, as an array or in CSR form.
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +25,10 @@ from megabase.signatures.model import Moments, Settings, build_model, random_sta
 ACTIVE_MASS = 1e-2
 """A component that explains no more than this much of the matrix's sum is not reported."""
 CHECKPOINT_SECONDS = 60.0
+NO_COMPONENT = (
+    "The fit kept no component: the priors outweigh the data. Lower phi or a, or raise b; for "
+    "counts, use a likelihood other than the Gaussian."
+)
 # A component whose penalty is below this share of b has no effect that float64 could show.
 _DEAD_SHARE = 1e-15
 _STRIDE = 10
@@ -64,6 +68,14 @@ class Fit:
 def _masses(factors: Factors) -> Floats:
     w, h = (x.sum(axis=0, dtype=np.float64) for x in (factors.w, factors.h))
     return np.asarray(w * h)
+
+
+def sparsity_penalty(factors: Factors, model: Model) -> float:
+    if not model.sparsity:
+        return 0.0
+    return model.sparsity * float(
+        np.log1p(factors.h * factors.w.sum(axis=0, dtype=np.float64)).sum()
+    )
 
 
 def fit_memory(shape: tuple[int, int], stored: int | None, settings: Settings, size: int) -> int:
@@ -124,7 +136,7 @@ class _Fitting:
             self.solver.load(self.solver.factors().select(kept), model)
 
     def observe(self) -> dict[str, float]:
-        model, factors = self.model, self.solver.factors()
+        model, factors = self.model, self.solver.factors().settled()
         seen, hidden = divergences(self.values, self.held_out, factors, model)
         dead = np.full(self.count - len(factors.relevance), model.b / model.c)
         relevance = np.concatenate([factors.relevance, dead])
@@ -132,7 +144,8 @@ class _Fitting:
             {
                 "iteration": self.progress.iterations,
                 "components": int((_masses(factors) > ACTIVE_MASS).sum()),
-                "objective": seen / model.phi + model.c * float((1 + np.log(relevance)).sum()),
+                "objective": (seen + sparsity_penalty(factors, model)) / model.phi
+                + model.c * float((1 + np.log(relevance)).sum()),
                 "divergence": seen,
                 "held_out_divergence": hidden,
                 "relevance_sum": float(relevance.sum()),
@@ -177,8 +190,8 @@ def fit_ardnmf(
     values = _as_matrix(values)
     moments = Moments.of(values)
     require(
-        not (settings.dispersion and sparse.issparse(values)),
-        "A dispersion gives every zero a weight of its own, so it needs a dense matrix.",
+        not ((settings.dispersion or settings.sparsity) and sparse.issparse(values)),
+        "Dispersion and sparsity need a dense matrix.",
     )
     count = len(start.relevance) if start else settings.max_components or values.shape[1]
     model = build_model(settings, values.shape, count, moments)
@@ -208,7 +221,7 @@ def fit_ardnmf(
             row = fitting.observe()
             if observer:
                 observer(row)
-    factors = replace(fitting.solver.factors(), w_step=None, h_step=None)
+    factors = fitting.solver.factors().settled()
     converged = state.change < settings.tolerance
     return Fit(
         factors, state.alive, model, state.iterations, converged, pd.DataFrame(state.history)
@@ -227,4 +240,4 @@ def project(
     for done in range(0, iterations, 10 * _STRIDE):
         backend.check_stop()
         solver.advance_h(min(10 * _STRIDE, iterations - done))
-    return solver.factors().h
+    return solver.factors().settled().h

@@ -22,13 +22,9 @@ from megabase.runtime import options
 from megabase.runtime.backend import Backend
 from megabase.runtime.devices import resolve_device
 from megabase.runtime.threads import limit_threads
-from megabase.signatures.engine import fit_ardnmf, project
+from megabase.signatures.engine import NO_COMPONENT, fit_ardnmf, project
 from megabase.signatures.model import Settings, given_start
 
-NO_COMPONENT = (
-    "The fit kept no component: the priors outweigh the data. Lower phi or a, or raise b; for "
-    "counts, use a likelihood other than the Gaussian."
-)
 _TRANSFORM_ITERATIONS = 500
 _TRANSFORM_MOMENTUM = 0.9
 
@@ -50,6 +46,8 @@ class ARDNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator): 
         phi: Divides the log likelihood, so a larger value keeps fewer components. For the
             Gaussian likelihood it is multiplied by the variance of X.
         dispersion: α in variance = mean + α mean²: negative-binomial noise, for dense counts.
+        sparsity: Adds this times Σ log(1 + amount) to the divergence, for dense counts. About 0.5
+            lets each sample use only the components that it has evidence of.
         momentum: About 0.9 converges in far fewer iterations. At 0 the updates are the published
             ones, under which the objective never rises.
         tolerance: Stop once no relevance changes by this share in an iteration.
@@ -77,6 +75,7 @@ class ARDNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator): 
         b: float | None = None,
         phi: float = 1.0,
         dispersion: float = 0.0,
+        sparsity: float = 0.0,
         momentum: float = 0.0,
         max_iter: int = 10_000,
         tolerance: float = 1e-6,
@@ -88,7 +87,7 @@ class ARDNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator): 
     ) -> None:
         self.max_components, self.likelihood = max_components, likelihood
         self.prior_w, self.prior_h, self.a, self.b, self.phi = prior_w, prior_h, a, b, phi
-        self.dispersion, self.momentum = dispersion, momentum
+        self.dispersion, self.sparsity, self.momentum = dispersion, sparsity, momentum
         self.max_iter, self.tolerance, self.random_state = max_iter, tolerance, random_state
         self.device, self.threads, self.precision, self.kernels = (
             device,
@@ -164,9 +163,13 @@ class ARDNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator): 
     def _n_features_out(self) -> int:
         return self.n_components_
 
+    @property
+    def _takes_sparse(self) -> bool:
+        return not (self.dispersion or self.sparsity)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse, tags.input_tags.positive_only = not self.dispersion, True
+        tags.input_tags.sparse, tags.input_tags.positive_only = self._takes_sparse, True
         tags.transformer_tags.preserves_dtype = [
             "float32" if self.precision == "single" else "float64"
         ]
@@ -175,7 +178,7 @@ class ARDNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator): 
     def _checked(self, X: Matrix, *, reset: bool) -> Matrix:
         kinds = [np.float64, np.float32] if self.precision == "double" else [np.float32, np.float64]
         X = validate_data(
-            self, X, accept_sparse=not self.dispersion and "csr", dtype=kinds, reset=reset
+            self, X, accept_sparse=self._takes_sparse and "csr", dtype=kinds, reset=reset
         )
         check_non_negative(X, "ARDNMF")
         return X

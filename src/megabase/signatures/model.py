@@ -26,6 +26,7 @@ class Settings:
     b: float | None = None
     phi: float = 1.0
     dispersion: float = 0.0
+    sparsity: float = 0.0
     momentum: float = 0.0
     max_iter: int = 10_000
     tolerance: float = 1e-6
@@ -43,10 +44,11 @@ class Settings:
                 value is None or 0 < value < math.inf, f"--{name} must be above 0, not {value}."
             )
         require(0 <= self.dispersion < math.inf, "--dispersion must be 0 or more.")
+        require(0 <= self.sparsity < math.inf, "sparsity must be 0 or more.")
         require(0 <= self.momentum < 1, "momentum must be at least 0 and below 1.")
         require(
-            not (self.dispersion and self.likelihood == "gaussian"),
-            "--dispersion is for counts. The Gaussian likelihood takes --phi.",
+            not ((self.dispersion or self.sparsity) and self.likelihood == "gaussian"),
+            "Dispersion and sparsity are for counts, not for the Gaussian likelihood.",
         )
         least = {"l1l1": 2, "l2l2": 1}.get(self.prior_w + self.prior_h, 1.5)
         require(
@@ -105,6 +107,7 @@ def build_model(
         b=float(settings.b or default_b(settings, moments.mean, components)),
         c=shape[1] / (1 + l2_w) + shape[0] / (1 + l2_h) + settings.a + 1,
         dispersion=settings.dispersion,
+        sparsity=settings.sparsity,
         momentum=settings.momentum,
     )
 

@@ -102,34 +102,32 @@ class _Side:
         cuts = np.linspace(0, count, threads + 1).round().astype(int)
         self.shares = [slice(*cut) for cut in pairwise(cuts.tolist())]
 
-    def load(self, factor: Floats, step: Floats | None, rule: Rule) -> None:
+    def load(self, factor: Floats, plain: Floats | None, rule: Rule) -> None:
         count, width = len(self.values), _round_up(factor.shape[1], PANEL)
         flat = _padded(factor, (count * LANES + PANEL, width))
         self.rule, self.flat = rule, flat[: _round_up(self.length, PANEL)]
         self.rows = flat[: count * LANES].reshape(count, LANES, width)
         self.tiles = _padded(self.rows.swapaxes(1, 2), (count, width, LANES))
-        steps = _padded(step, (count * LANES, width)).reshape(self.rows.shape)
-        self.steps = _padded(steps.swapaxes(1, 2), self.tiles.shape)
-        self.tile_sums = np.zeros((count, 2, width), np.float32)
-        self.sums = _column_sums(flat)
+        plain = _padded(factor if plain is None else plain, (count * LANES, width))
+        self.plain = _padded(plain.reshape(self.rows.shape).swapaxes(1, 2), self.tiles.shape)
+        self.tile_sums = np.zeros((count, 3, width), np.float32)
+        self.sums = np.vstack([_column_sums(flat), np.zeros(width)])
         self.scratch = aligned_zeros((len(self.shares), 2 * (DEPTH + width), LANES))
 
     def update(self, other: "_Side", prior: Floats, share: Share) -> None:
         def work(thread: int) -> None:
             own = self.shares[thread]
             loops.update_tiles(
-                *(self.values[own], self.tiles[own], self.steps[own], self.rows[own]),
-                *(self.tile_sums[own], other.flat, other.sums[0], prior, self.rule),
+                *(self.values[own], self.tiles[own], self.plain[own], self.rows[own]),
+                *(self.tile_sums[own], other.flat, other.sums, prior, self.rule),
                 self.scratch[thread],
             )
 
         share(work)
         loops.add_tile_sums(self.tile_sums, self.sums)
 
-    def step(self, count: int) -> Floats | None:
-        if not self.rule.momentum:
-            return None
-        return self.steps.swapaxes(1, 2).reshape(-1, self.steps.shape[1])[: self.length, :count]
+    def untiled(self, tiles: Floats, count: int) -> Floats:
+        return tiles.swapaxes(1, 2).reshape(-1, tiles.shape[1])[: self.length, :count]
 
 
 class DenseSolver(_FusedSolver):
@@ -146,9 +144,14 @@ class DenseSolver(_FusedSolver):
 
     def load(self, factors: Factors, model: Model) -> None:
         super().load(factors, model)
-        shared = self.masked or model.dispersion > 0, float(model.dispersion), float(model.momentum)
-        self.w.load(factors.w, factors.w_step, Rule(model.l2_w, *shared))
-        self.h.load(factors.h, factors.h_step, Rule(model.l2_h, *shared))
+        alpha, momentum = float(model.dispersion), float(model.momentum)
+        rule = Rule(
+            model.l2_h, self.masked or alpha > 0, alpha, float(model.sparsity), momentum, False
+        )
+        self.h.load(factors.h, factors.h_plain, rule)
+        self.w.load(
+            factors.w, factors.w_plain, rule._replace(l2=model.l2_w, sparsity=0.0, last=True)
+        )
 
     def update(self, share: Share, prior: Floats, *, both: bool) -> tuple[Floats, Floats]:
         self.h.update(self.w, prior, share)
@@ -158,8 +161,11 @@ class DenseSolver(_FusedSolver):
 
     def factors(self) -> Factors:
         count = len(self.lambdas)
-        w, h = (side.flat[: side.length, :count] for side in (self.w, self.h))
-        return Factors(w, h, self.lambdas, self.w.step(count), self.h.step(count))
+        w, h = (side.untiled(side.tiles, count) for side in (self.w, self.h))
+        if not self.model.momentum:
+            return Factors(w, h, self.lambdas)
+        plain = [side.untiled(side.plain, count) for side in (self.w, self.h)]
+        return Factors(w, h, self.lambdas, *plain)
 
 
 class SparseSolver(_FusedSolver):
@@ -177,9 +183,10 @@ class SparseSolver(_FusedSolver):
         lanes = _round_up(len(self.lambdas), REGISTER_LANES)
         self.width = (0,) * (lanes // REGISTER_LANES)
         self.w, self.h = (_padded(x, (len(x), lanes)) for x in (factors.w, factors.h))
-        self.w_step, self.h_step = (
-            _padded(step, x.shape) if model.momentum else aligned_zeros((0, lanes))
-            for x, step in ((self.w, factors.w_step), (self.h, factors.h_step))
+        settled = factors.settled()
+        self.w_plain, self.h_plain = (
+            _padded(x, (len(x), lanes)) if model.momentum else aligned_zeros((0, lanes))
+            for x in (settled.w, settled.h)
         )
         self.w_sums = _column_sums(self.w)
 
@@ -188,14 +195,14 @@ class SparseSolver(_FusedSolver):
         prior, below = _padded(prior, (lanes,)), self.w_sums[0].astype(np.float32)
         above = np.zeros((self.threads, len(self.w) if both else 0, lanes))
         sums = np.zeros((self.threads, 2, lanes))
-        rule = Rule(self.model.l2_h, False, 0.0, momentum)
+        rule = Rule(self.model.l2_h, False, 0.0, 0.0, momentum, False)
 
         def work(thread: int) -> None:
             for first, last in self.runs[thread :: self.threads]:
                 gathered, run_sums = aligned_zeros(above.shape[1:]), np.zeros((2, lanes))
                 loops.update_sparse_rows(
                     *(self.bounds[first : last + 1], self.columns, self.values),
-                    *(self.h[first:last], self.h_step[first:last], self.w, below, prior, rule),
+                    *(self.h[first:last], self.h_plain[first:last], self.w, below, prior, rule),
                     *(gathered, run_sums, self.width),
                 )
                 above[thread] += gathered
@@ -205,12 +212,14 @@ class SparseSolver(_FusedSolver):
         h_sums = sums.sum(axis=0)
         if both:
             gain, loss = above.sum(axis=0).astype(np.float32), h_sums[0].astype(np.float32)
-            rule = rule._replace(l2=self.model.l2_w)
-            loops.update_rows(self.w, self.w_step, gain, loss, prior, rule, self.width)
+            rule = rule._replace(l2=self.model.l2_w, last=True)
+            loops.update_rows(self.w, self.w_plain, gain, loss, prior, rule, self.width)
             self.w_sums = _column_sums(self.w)
         return self.w_sums, h_sums
 
     def factors(self) -> Factors:
         count = len(self.lambdas)
-        steps = [x[:, :count] if self.model.momentum else None for x in (self.w_step, self.h_step)]
-        return Factors(self.w[:, :count], self.h[:, :count], self.lambdas, *steps)
+        plain = [
+            x[:, :count] if self.model.momentum else None for x in (self.w_plain, self.h_plain)
+        ]
+        return Factors(self.w[:, :count], self.h[:, :count], self.lambdas, *plain)

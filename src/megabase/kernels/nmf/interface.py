@@ -16,7 +16,7 @@ EPSILON = 1e-30
 """Added to every divisor. In single precision, smaller entries of a factor become zero, because
 arithmetic on subnormal numbers is very slow."""
 LARGEST_STEP = 2.0
-"""With momentum, no entry grows or shrinks by more than this factor in one iteration."""
+"""With momentum, the most that an entry is taken to have grown or shrunk in an iteration."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,11 @@ class Model:
     dispersion: float = 0.0
     """α in variance = mean + α mean², for dense counts. Entries are weighted by 1 / (1 + α mean),
     which has the fixed points of the negative-binomial likelihood."""
+    sparsity: float = 0.0
+    """ρ, for dense counts. ρ Σ log(1 + exposure) joins the divergence, where a sample's exposure is
+    its h times the sum of that component's w."""
     momentum: float = 0.0
-    """The share of an entry's last relative step that is added to its next."""
+    """Nesterov's: after an iteration, each entry moves on by this share of its relative step."""
 
 
 @dataclass(frozen=True)
@@ -47,14 +50,20 @@ class Factors:
     """Samples × components."""
     relevance: Floats
     """λ of each component, float64."""
-    w_step: Floats | None = None
-    """The last relative step of each entry, in a fit with momentum."""
-    h_step: Floats | None = None
+    w_plain: Floats | None = None
+    """In a fit with momentum, w before it was moved on."""
+    h_plain: Floats | None = None
+
+    def settled(self) -> "Factors":
+        """The estimates themselves, without momentum."""
+        if self.w_plain is None or self.h_plain is None:
+            return self
+        return Factors(self.w_plain, self.h_plain, self.relevance)
 
     def select(self, kept: Booleans) -> "Factors":
         """Only these components."""
-        steps = [None if step is None else step[:, kept] for step in (self.w_step, self.h_step)]
-        return Factors(self.w[:, kept], self.h[:, kept], self.relevance[kept], *steps)
+        plain = [None if x is None else x[:, kept] for x in (self.w_plain, self.h_plain)]
+        return Factors(self.w[:, kept], self.h[:, kept], self.relevance[kept], *plain)
 
 
 class Solver(Protocol):

@@ -40,29 +40,35 @@ class Rule(NamedTuple):
     weighted: bool
     """Whether entries have weights: some are held out, or the dispersion is not zero."""
     dispersion: float
+    sparsity: float
     momentum: float
+    last: bool
+    """Whether this update ends the iteration, so that the next one sees the factor moved on."""
 
 
 @compiled_inline
 def _updated(
-    x: Any, above: Any, below: Any, prior: Any, steps: Floats, at: int, rule: Rule, width: Any
+    x: Any, above: Any, below: Any, prior: Any, plain: Floats, at: int, rule: Rule, width: Any
 ) -> Any:
-    """x after one multiplicative step. `prior` is φ / λ."""
+    """x after one step: to go on from, and as the other factor sees it. `prior` is φ / λ."""
     lanes = lanes_for(width)
-    tiny, one = splat(EPSILON, lanes), splat(1.0, lanes)
+    tiny = splat(EPSILON, lanes)
     gradient = multiply(prior, x) if rule.l2 else prior
     ratio = minimum(divide(above, add(add(below, gradient), tiny)), splat(1 / EPSILON, lanes))
     if rule.l2:
         ratio = square_root(ratio)
-    if rule.momentum > 0:
-        push = multiply_add(load(steps, at, lanes), splat(rule.momentum, lanes), one)
-        ratio = maximum(multiply(ratio, push), splat(1 / LARGEST_STEP, lanes))
-        ratio = minimum(ratio, splat(LARGEST_STEP, lanes))
-        store(steps, at, add(ratio, splat(-1.0, lanes)))
-        # Momentum overshoots, and an entry that reached zero could never come back.
-        return zero_below(maximum(multiply(x, ratio), tiny), x, tiny)
-    x = multiply(x, ratio)
-    return zero_below(x, x, tiny)
+    new = multiply(x, ratio)
+    if rule.momentum == 0:
+        new = zero_below(new, new, tiny)
+        return new, new
+    # Momentum overshoots, and an entry that reached zero could never come back.
+    new = zero_below(maximum(new, tiny), x, tiny)
+    step = maximum(divide(new, load(plain, at, lanes)), splat(1 / LARGEST_STEP, lanes))
+    step = minimum(step, splat(LARGEST_STEP, lanes))
+    store(plain, at, new)
+    push = multiply_add(step, splat(rule.momentum, lanes), splat(1 - rule.momentum, lanes))
+    ahead = maximum(multiply(new, push), minimum(new, tiny))
+    return ahead, ahead if rule.last else new
 
 
 @compiled_inline
@@ -130,10 +136,15 @@ def _add_products(out: Floats, other: Floats, ratios: Floats) -> None:
 
 
 @compiled_inline
+def _sparsity_slope(x: Any, scale: Any, rule: Rule) -> Any:
+    return divide(splat(rule.sparsity, LANES), multiply_add(x, scale, splat(1.0, LANES)))
+
+
+@compiled_inline
 def update_tiles(
     values: Floats,
     tiles: Floats,
-    steps: Floats,
+    plain: Floats,
     rows: Floats,
     sums: Floats,
     other: Floats,
@@ -146,16 +157,18 @@ def update_tiles(
 
     `values` is tiles × len(other) × LANES, negative where held out. The factor is kept both as
     `tiles` (tiles × components × LANES) and as `rows` (tiles × LANES × components). `sums`
-    (tiles × 2 × components) gets each tile's Σx and Σx².
+    (tiles × 3 × components) gets each tile's Σx, Σx², and what its sparsity penalty adds to
+    the denominator of the other factor.
     """
     padded, count = tiles.shape[1], len(prior)
     ratios, above = scratch[: 2 * DEPTH], scratch[2 * DEPTH : 2 * DEPTH + padded]
     below = scratch[2 * DEPTH + padded :]
     for tile in range(len(tiles)):
-        own, own_steps = tiles[tile], steps[tile]
+        own, own_plain = tiles[tile], plain[tile]
         for k in range(padded):
             store(above, k * LANES, splat(0.0, LANES))
-            store(below, k * LANES, splat(0.0 if rule.weighted else other_sums[k], LANES))
+            known = other_sums[2, k] + (0.0 if rule.weighted else other_sums[0, k])
+            store(below, k * LANES, splat(known, LANES))
         for first in range(0, len(other), DEPTH):
             block = other[first : first + DEPTH]
             _fill_ratios(values[tile][first:], own, block, count, rule, ratios)
@@ -165,13 +178,18 @@ def update_tiles(
         for k in range(count):
             at = k * LANES
             gain, loss = load(above, at, LANES), load(below, at, LANES)
-            x = load(own, at, LANES)
-            x = _updated(x, gain, loss, splat(prior[k], LANES), own_steps, at, rule, _PAIR)
-            store(own, at, x)
+            x, scale = load(own, at, LANES), splat(other_sums[0, k], LANES)
+            if rule.sparsity > 0:
+                loss = multiply_add(scale, _sparsity_slope(x, scale, rule), loss)
+            ahead, x = _updated(x, gain, loss, splat(prior[k], LANES), own_plain, at, rule, _PAIR)
+            store(own, at, ahead)
+            store(above, at, x)
             sums[tile, 0, k], sums[tile, 1, k] = sum_lanes(x), sum_lanes(multiply(x, x))
+            if rule.sparsity > 0:
+                sums[tile, 2, k] = sum_lanes(multiply(x, _sparsity_slope(x, scale, rule)))
         for lane in range(LANES):
             for k in range(count):
-                rows[tile, lane, k] = own[k, lane]
+                rows[tile, lane, k] = above[k, lane]
 
 
 @compiled_inline
@@ -186,7 +204,7 @@ def update_sparse_rows(
     columns: Integers,
     values: Floats,
     h: Floats,
-    steps: Floats,
+    plain: Floats,
     w: Floats,
     w_sums: Floats,
     prior: Floats,
@@ -208,11 +226,12 @@ def update_sparse_rows(
         for entry in range(begin, end):
             feature = load(w, np.int64(columns[entry]) * lanes, lanes)
             above = multiply_add(feature, _ratio_at(values[entry], x, feature, width), above)
-        x = _updated(x, above, below, weight, steps, row * lanes, rule, width)
+        ahead, x = _updated(x, above, below, weight, plain, row * lanes, rule, width)
         store(h, row * lanes, x)
         for k in range(lanes):
             sums[0, k] += h[row, k]
             sums[1, k] += np.float64(h[row, k]) ** 2
+        store(h, row * lanes, ahead)
         if len(gathered):
             for entry in range(begin, end):
                 at = np.int64(columns[entry]) * lanes
@@ -222,14 +241,14 @@ def update_sparse_rows(
 
 @compiled
 def update_rows(
-    rows: Floats, steps: Floats, above: Floats, below: Floats, prior: Floats, rule: Rule, width: Any
+    rows: Floats, plain: Floats, above: Floats, below: Floats, prior: Floats, rule: Rule, width: Any
 ) -> None:
     """Update a factor from its numerators, which have its shape, and the other's sums."""
     lanes = lanes_for(width)
     loss, weight = load(below, 0, lanes), load(prior, 0, lanes)
     for at in range(0, rows.size, lanes):
         x, gain = load(rows, at, lanes), load(above, at, lanes)
-        store(rows, at, _updated(x, gain, loss, weight, steps, at, rule, width))
+        store(rows, at, _updated(x, gain, loss, weight, plain, at, rule, width)[0])
 
 
 @compiled
@@ -237,9 +256,9 @@ def add_tile_sums(sums: Floats, out: Floats) -> None:
     """out = sums.sum(axis=0), in float64."""
     out[:] = 0
     for tile in range(len(sums)):
-        for k in range(sums.shape[2]):
-            out[0, k] += sums[tile, 0, k]
-            out[1, k] += sums[tile, 1, k]
+        for kind in range(sums.shape[1]):
+            for k in range(sums.shape[2]):
+                out[kind, k] += sums[tile, kind, k]
 
 
 @compiled

@@ -126,11 +126,9 @@ class TorchSolver:
         self.model = model
         self.lambdas = _tensor(factors.relevance, self.place[0], torch.float64).clone()
         self.state = [_tensor(x, *self.place).clone() for x in (factors.w, factors.h)]
-        self.steps = [
-            torch.zeros_like(x if model.momentum else x[:1])
-            if step is None
-            else _tensor(step, *self.place).clone()
-            for x, step in zip(self.state, (factors.w_step, factors.h_step), strict=True)
+        settled = factors.settled()
+        self.plain = [
+            _tensor(x, *self.place).clone() for x in (settled.w, settled.h) if model.momentum
         ]
 
     def advance(self, iterations: int, tolerance: float) -> tuple[int, float]:
@@ -141,13 +139,16 @@ class TorchSolver:
             going = change >= tolerance
             self._update(going, of_w=False)
             self._update(going, of_w=True)
+            self._move_on(going, side=0)
             w, h = (
                 (x * x / 2 if l2 else x).sum(dim=0, dtype=torch.float64)
                 for x, l2 in zip(self.state, (model.l2_w, model.l2_h), strict=True)
             )
             new = (w + h + model.b) / model.c
             moved = ((new - self.lambdas).abs() / (self.lambdas + EPSILON)).max()
-            self.lambdas, change = new, torch.where(going, moved, change)
+            self.lambdas = torch.where(going, new, self.lambdas)
+            change = torch.where(going, moved, change)
+            self._move_on(going, side=1)
             done += going
         return int(done), float(change)
 
@@ -155,30 +156,43 @@ class TorchSolver:
         going = self.lambdas.new_ones((), dtype=torch.bool)
         for _ in range(iterations):
             self._update(going, of_w=False)
+            self._move_on(going, side=1)
 
     def relevance(self) -> Floats:
         return self.lambdas.cpu().numpy()
 
     def factors(self) -> Factors:
         w, h = (x.cpu().numpy() for x in self.state)
-        steps = [step.cpu().numpy() if self.model.momentum else None for step in self.steps]
-        return Factors(w, h, self.relevance(), *steps)
+        return Factors(w, h, self.relevance(), *(x.cpu().numpy() for x in self.plain))
 
     def _update(self, going: Tensor, *, of_w: bool) -> None:
         model, side = self.model, 0 if of_w else 1
         x, l2 = self.state[side], model.l2_w if of_w else model.l2_h
         above, below = self.matrix.terms(self.state[1], self.state[0], model, of_w=of_w)
+        if model.sparsity:
+            scale, h = self.state[0].sum(dim=0), self.state[1]
+            slope = model.sparsity / (1 + h * scale)
+            below = below + ((slope * h).sum(dim=0) if of_w else slope * scale)
         prior = (model.phi / self.lambdas).to(x.dtype)
         ratio = above.div_(below + (prior * x if l2 else prior) + EPSILON)
         ratio.nan_to_num_(1 / EPSILON, 1 / EPSILON)
         if l2 and not model.gaussian:
             ratio.sqrt_()
+        new = ratio.mul_(x)
         if model.momentum:
-            ratio.mul_(1 + model.momentum * self.steps[side]).clamp_(1 / LARGEST_STEP, LARGEST_STEP)
-            self.steps[side] = torch.where(going, ratio - 1, self.steps[side])
             # Momentum overshoots, and an entry that reached zero could never come back.
-            new = ratio.mul_(x).clamp_(min=self.floor).masked_fill_(x < self.floor, 0)
+            new.clamp_(min=self.floor).masked_fill_(x < self.floor, 0)
         else:
-            new = ratio.mul_(x)
             new.masked_fill_(new < self.floor, 0)
         self.state[side] = torch.where(going, new, x)
+
+    def _move_on(self, going: Tensor, side: int) -> None:
+        if not self.model.momentum:
+            return
+        x, before = self.state[side], self.plain[side]
+        step = (x / before).nan_to_num_(1).clamp_(1 / LARGEST_STEP, LARGEST_STEP)
+        ahead = torch.maximum(x * (1 + self.model.momentum * (step - 1)), x.clamp(max=self.floor))
+        self.state[side], self.plain[side] = (
+            torch.where(going, ahead, x),
+            torch.where(going, x, before),
+        )
