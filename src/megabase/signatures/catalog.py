@@ -97,7 +97,7 @@ def shared_channels(matrix: pd.DataFrame, catalog: pd.DataFrame) -> list[str]:
     require(
         bool(shared),
         f"The catalogue's {plural(len(catalog), 'row')} ({examples(catalog.index)}) are of another "
-        f"kind than the matrix's ({examples(matrix.index)}). Give a catalogue of the same channels.",
+        f"kind than the matrix's ({examples(matrix.index)}). Give one of the same channels.",
     )
     return shared
 

@@ -11,8 +11,9 @@ from megabase.core.errors import InputError, examples, require
 from megabase.core.notices import note_dropped, notify
 from megabase.io.genome import UNKNOWN, read_chromosomes
 from megabase.io.ids import match_chromosomes
+from megabase.io.intervals import read_intervals
 from megabase.io.matrices import read_matrix
-from megabase.io.tables import Source, as_path, describe, find_column, read_table, to_numbers
+from megabase.io.tables import Source, as_path, describe, find_column
 from megabase.signatures.channels import BASES, context_of, reverse_complement
 
 _WORDS = ["".join(bases) for bases in product(BASES, repeat=3)]
@@ -141,15 +142,6 @@ def _count_words(bases: Array, covered: Array) -> Integers:
 
 def _read_regions(source: Source) -> dict[str, Integers]:
     """The starts and ends of each chromosome's regions: (regions, 2)."""
-    table = read_table(
-        source, what="regions", header=lambda first, _: not "".join(first[1:2]).isdigit()
-    )
-    name = describe(source, "regions")
-    require(table.shape[1] >= 3, f"{name} needs the columns of a BED file: chromosome, start, end.")
-    spans = np.column_stack([to_numbers(table, c, allow_missing=False) for c in table.columns[1:3]])
-    require(
-        bool(((spans[:, 0] >= 0) & (spans[:, 0] <= spans[:, 1])).all()),
-        f"{name} has a negative start, or an end before its start. Correct it.",
-    )
-    rows = table.groupby(table.columns[0]).indices
-    return {str(chrom): spans[at].astype(np.int64) for chrom, at in rows.items()}
+    table = read_intervals(source, what="regions")
+    spans = table[["start", "end"]].to_numpy()
+    return {str(chrom): spans[at] for chrom, at in table.groupby("chrom").indices.items()}

@@ -1,0 +1,126 @@
+"""The reports of `count` and `assign`."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from megabase.report import Page, Plot, Table
+from megabase.report.style import BLUE, GREY, shorten
+from megabase.signatures.figures import exposures_plot, spectrum_plot
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SPECTRA, _BARS = 3, 20
+
+
+def count_page(counts: pd.DataFrame, skipped: Mapping[str, int]) -> Page:
+    totals = counts.sum().sort_values(ascending=False, kind="stable")
+    sections: list[Plot | Table] = [spectrum_plot(counts.sum(axis=1), "All mutations")]
+    if len(totals) > 1:
+        sections += [
+            spectrum_plot(counts[sample], sample, "One of the samples with the most mutations.")
+            for sample in totals.index[: _SPECTRA if len(counts) < 100 else 1]
+        ]
+        sections.append(
+            Plot("Burden", "Mutations in each sample.", partial(_draw_burden, totals=totals))
+        )
+    if skipped:
+        reasons = pd.DataFrame({"reason": list(skipped), "variants": list(skipped.values())})
+        sections.append(Table("Left out", "Variants without a channel, by reason.", reasons))
+    headlines = {
+        "samples": len(totals),
+        "channels": len(counts),
+        "mutations": int(totals.sum()),
+        "median per sample": totals.median(),
+        "variants left out": sum(skipped.values()),
+    }
+    return Page("Mutation counts", headlines, sections)
+
+
+def assign_page(
+    counts: pd.DataFrame,
+    known: pd.DataFrame,
+    exposures: pd.DataFrame,
+    fit: pd.DataFrame,
+    intervals: pd.DataFrame | None,
+) -> Page:
+    used = exposures[(exposures > 0).any(axis=1)]
+    shortfall = (fit["expected_cosine"] - fit["cosine"]).dropna().sort_values(ascending=False)
+    worst = fit.loc[shortfall.index]
+    sample = worst["sample"].iloc[0]
+    caption = "The sample whose fit falls furthest below what its noise allows." * (len(fit) > 1)
+    own = None if intervals is None else intervals[intervals["sample"] == sample]
+    summary = {
+        "signature": used.index,
+        "samples": (used > 0).sum(axis=1),
+        "median where present": used.where(used > 0).median(axis=1),
+        "mutations": used.sum(axis=1),
+    }
+    sections: list[Plot | Table] = [
+        exposures_plot(used),
+        Plot(
+            "Goodness of fit",
+            "Blue: the cosine of each sample's counts with its fit. Grey: what noise alone allows.",
+            partial(_draw_fit, fit=worst),
+        ),
+        Plot(
+            f"Exposures of {sample}",
+            caption + ("" if own is None else " Lines are 95% bootstrap intervals."),
+            partial(_draw_sample, exposures=exposures[sample], intervals=own),
+        ),
+        spectrum_plot(counts[sample], f"{sample}: observed"),
+        spectrum_plot(known @ exposures[sample], f"{sample}: fitted"),
+        Table(
+            "Signatures",
+            "Those in any sample.",
+            pd.DataFrame(summary).sort_values("mutations")[::-1],
+            40,
+        ),
+        Table("Poorest fits", "A signature may be missing from the catalogue.", worst, 10),
+    ]
+    headlines = {
+        "samples": len(fit),
+        "signatures offered": len(exposures),
+        "signatures used": len(used),
+        "median per sample": fit["signatures"].median(),
+        "median cosine": fit["cosine"].median(),
+    }
+    return Page("Signature assignment", headlines, sections)
+
+
+def _draw_burden(figure: "Figure", totals: pd.Series) -> None:
+    axes = figure.subplots()
+    axes.plot(np.arange(1, len(totals) + 1), totals, ".", color=BLUE)
+    axes.set(
+        xlabel="Samples, ranked",
+        ylabel="Mutations",
+        yscale="symlog",
+        ylim=(0, 2 * totals.max() + 1),
+    )
+    axes.locator_params(axis="x", integer=True)
+
+
+def _draw_fit(figure: "Figure", fit: pd.DataFrame) -> None:
+    axes = figure.subplots()
+    for column, colour in (("expected_cosine", GREY), ("cosine", BLUE)):
+        axes.scatter(fit["mutations"], fit[column], s=7, color=colour, alpha=0.6, linewidths=0)
+    low, high = (
+        10 ** np.floor(np.log10(fit["mutations"].min())),
+        10 ** np.ceil(np.log10(fit["mutations"].max())),
+    )
+    axes.set(xlabel="Mutations", ylabel="Cosine", xscale="log", xlim=(low / 1.2, high * 1.2))
+
+
+def _draw_sample(figure: "Figure", exposures: pd.Series, intervals: pd.DataFrame | None) -> None:
+    shown = exposures[exposures > 0].nlargest(_BARS)[::-1]
+    axes, at = figure.subplots(), np.arange(len(shown))
+    axes.barh(at, shown, color=BLUE)
+    if intervals is not None:
+        own = intervals.set_index("signature").loc[shown.index]
+        axes.hlines(at, own["lower"], own["upper"], color="black")
+    axes.set_yticks(at, [shorten(name, 20) for name in shown.index])
+    axes.set_xlabel("Mutations")

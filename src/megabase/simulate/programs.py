@@ -1,0 +1,88 @@
+"""Single-cell counts with planted gene programs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy import optimize, sparse
+
+from megabase.core.arrays import Floats
+from megabase.core.errors import import_library
+from megabase.core.files import whole
+
+_CELLS_AT_ONCE = 20_000
+_DEPTH_SPREAD = 0.35
+
+
+@dataclass(frozen=True)
+class PlantedCells:
+    counts: sparse.csr_array
+    """Cells × genes, float32."""
+    programs: Floats
+    """Programs × genes; each row sums to 1."""
+    usage: Floats
+    """Cells × programs; each row sums to 1."""
+
+
+def simulate_programs(
+    cells: int, genes: int, programs: int, *, density: float = 0.05, seed: int = 0
+) -> PlantedCells:
+    """Each cell mixes a main program with a lesser one, and programs differ in how common they are.
+
+    Half of a program's counts are a background that all share, and half come from its markers.
+    """
+    random = np.random.default_rng(seed)
+    spectra = np.zeros((programs, genes))
+    for row in spectra:
+        markers = random.choice(genes, max(genes // 30, 5), replace=False)
+        row[markers] = random.dirichlet(np.full(len(markers), 2.0))
+    spectra = (spectra + random.dirichlet(np.ones(genes))) / 2
+    pairs = random.choice(programs, (cells, 2), p=random.dirichlet(np.full(programs, 5.0)))
+    usage, lesser = np.zeros((cells, programs), np.float32), random.beta(1, 4, cells)
+    usage[np.arange(cells), pairs[:, 0]] = 1 - lesser
+    usage[np.arange(cells), pairs[:, 1]] += lesser
+    depths = random.lognormal(0, _DEPTH_SPREAD, cells)
+    rates = depths[:500, None] * (usage[:500] @ spectra)
+    depths *= optimize.brentq(lambda depth: -np.expm1(-depth * rates).mean() - density, 0, 1e9)
+    blocks = [
+        _draw(usage[own] * depths[own, None], spectra, random)
+        for own in (slice(at, at + _CELLS_AT_ONCE) for at in range(0, cells, _CELLS_AT_ONCE))
+    ]
+    return PlantedCells(sparse.vstack(blocks, format="csr"), spectra, usage)
+
+
+def _draw(amounts: Floats, spectra: Floats, random: np.random.Generator) -> sparse.csr_array:
+    """Poisson counts, molecule by molecule, so that the work follows the non-zeros."""
+    rows, columns = [], []
+    for molecules, spectrum in zip(random.poisson(amounts.T), spectra, strict=True):
+        rows.append(np.repeat(np.arange(len(amounts), dtype=np.int32), molecules))
+        drawn = random.multinomial(molecules.sum(), spectrum)
+        columns.append(
+            random.permutation(np.repeat(np.arange(len(spectrum), dtype=np.int32), drawn))
+        )
+    at = np.concatenate(rows), np.concatenate(columns)
+    shape = len(amounts), spectra.shape[1]
+    return sparse.csr_array((np.ones(len(at[0]), np.float32), at), shape=shape)
+
+
+def write_cells(counts: sparse.csr_array, path: Path) -> Path:
+    """Write cells × genes as a 10x HDF5 file, with the IDs cell0, cell1, ... and gene0, ..."""
+    h5py = import_library("h5py", "Writing an HDF5 file")
+    cells, genes = (
+        np.char.add(noun, np.arange(count).astype("S9"))
+        for noun, count in zip((b"cell", b"gene"), counts.shape, strict=True)
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with whole(path) as partial, h5py.File(partial, "w") as file:
+        for name, values in {
+            "data": counts.data.astype(np.int32),
+            "indices": counts.indices,
+            "indptr": counts.indptr,
+            "shape": counts.shape[::-1],
+            "barcodes": cells,
+            "features/id": genes,
+            "features/name": genes,
+            "features/feature_type": np.full(len(genes), b"Gene Expression"),
+        }.items():
+            file[f"matrix/{name}"] = values
+    return path
