@@ -32,23 +32,56 @@ def full_size():
 
 @pytest.fixture(scope="session")
 def timed():
-    """timed(work, path, function) calls the function, notes its time and returns its result."""
+    """timed(work, path, function) calls the function, notes its time and returns its result.
 
-    def call(work, path, function):
+    With `flops` or `bytes_moved`, the table also gives the share of the card's measured limit.
+    """
+
+    def call(work, path, function, *, flops=None, bytes_moved=None):
         start = time.perf_counter()
         result = function()
         if DEVICE != "cpu":
             import torch
 
             torch.cuda.synchronize()
-        _rows.append((work, path, time.perf_counter() - start))
+        _rows.append((work, path, time.perf_counter() - start, flops, bytes_moved))
         return result
 
     return call
 
 
+def _best_seconds(operation):
+    import torch
+
+    times = []
+    for _ in range(5):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        operation()
+        torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def _card_limits():
+    """FLOP/s of a half-precision product, and bytes/s of a copy."""
+    import torch
+
+    square = torch.randn(8192, 8192, dtype=torch.float16, device=DEVICE)
+    source, target = torch.empty(2, 1 << 29, dtype=torch.uint8, device=DEVICE)
+    product, copy = _best_seconds(lambda: square @ square), _best_seconds(lambda: target.copy_(source))
+    return 2 * 8192**3 / product, 2 * len(source) / copy
+
+
 def pytest_terminal_summary(terminalreporter):
-    terminalreporter.write_line(f"\nOn {device_name(DEVICE)}:\n")
-    terminalreporter.write_line("| Work | Path | Seconds |\n| --- | --- | --- |")
-    for work, path, seconds in _rows:
-        terminalreporter.write_line(f"| {work} | {path} | {seconds:.3g} |")
+    write = terminalreporter.write_line
+    write(f"\nOn {device_name(DEVICE)}")
+    if DEVICE != "cpu":
+        rate, bandwidth = _card_limits()
+        write(f"Measured limits: {rate / 1e12:.0f} TFLOP/s in half precision, {bandwidth / 1e9:.0f} GB/s")
+    write("\n| Work | Path | Seconds | Share of the limit |\n| --- | --- | --- | --- |")
+    for work, path, seconds, flops, bytes_moved in _rows:
+        share = ""
+        if DEVICE != "cpu" and (flops or bytes_moved):
+            share = f"{max((flops or 0) / rate, (bytes_moved or 0) / bandwidth) / seconds:.1%}"
+        write(f"| {work} | {path} | {seconds:.3g} | {share} |")
