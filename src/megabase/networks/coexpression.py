@@ -1,17 +1,20 @@
 """Co-expression, one tile at a time, so that the whole matrix is never made."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 
 from megabase.core.arrays import Array, Booleans, Floats
-from megabase.kernels.panda import Tensor
+from megabase.kernels.panda import Tensor, blocks, load_kernel
+from megabase.runtime.backend import Backend
 
 Place = Callable[[Array], Tensor]
 Reader = Callable[[slice, slice], Tensor]
 
+STRIP_ROWS = 256
 # A gene that keeps less than this share of its variance without a sample is standardised afresh.
 _LEAST_VARIANCE_LEFT = 1e-3
 
@@ -100,3 +103,14 @@ class GivenCoexpression:
             return place(block)
 
         return read
+
+
+def strips(
+    coexpression: Coexpression, genes: int, backend: Backend
+) -> Iterator[tuple[slice, Floats]]:
+    """The matrix on the host as float64, some rows at a time."""
+    kernel = load_kernel(backend)
+    read = coexpression.reader(partial(kernel.place, wide=True))
+    for rows in blocks(genes, STRIP_ROWS):
+        backend.check_stop()
+        yield rows, kernel.fetch(read(rows, slice(0, genes)))

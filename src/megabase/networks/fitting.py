@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from megabase.core.arrays import Floats
 from megabase.core.errors import InputError, ResourceError, require, require_choice
 from megabase.core.memory import format_size
@@ -19,6 +21,8 @@ METRICS = ("tanimoto", "cosine", "correlation", *FLATTENING)
 # Beyond this exponent the square of the diagonal leaves float64's range.
 _LARGEST_EXPONENT = 300
 _CPU_TILE, _GPU_TILE = 1024, 4096
+# Over ten times the largest error of the last changes that was seen in single precision.
+CHANGE_ROUNDING = 2e-8
 
 
 @dataclass(frozen=True)
@@ -167,3 +171,13 @@ def free_device_bytes(backend: Backend) -> float:
     device = backend.torch_device()
     reserve = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + reserve
+
+
+def working_type(backend: Backend) -> type:
+    return np.float32 if backend.precision == "single" else np.float64
+
+
+def is_close_call(changes: list[float], method: Method, backend: Backend) -> bool:
+    """Whether rounding in single precision could have moved the step at which the fit stopped."""
+    margin = min(abs(change - method.tolerance) for change in changes)
+    return backend.precision == "single" and margin < CHANGE_ROUNDING

@@ -1,0 +1,148 @@
+"""The work units of LIONESS: the fit of all samples, and one unit for each sample left out."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from megabase.core.arrays import Array, Floats
+from megabase.io.writing import write_table
+from megabase.networks.checkpoints import Checkpoint
+from megabase.networks.coexpression import Correlation, strips
+from megabase.networks.fitting import (
+    Fit,
+    Method,
+    Size,
+    fit,
+    free_device_bytes,
+    is_close_call,
+    working_type,
+)
+from megabase.networks.passing import Start
+from megabase.networks.results import labelled
+from megabase.runtime.backend import Backend
+from megabase.runtime.units import Part
+
+SAMPLE_FILE = "network.parquet"
+
+
+@dataclass(frozen=True)
+class Staged:
+    """The folder of the arrays that units read, and how to fit them."""
+
+    folder: Path
+    method: Method
+    checkpoint_every: float | None
+
+    def array(self, name: str) -> Array:
+        return np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="r"))
+
+    def fit(self, name: str, without: int | None, backend: Backend, part: Part) -> Fit:
+        """Fit, and again in double precision if rounding could have moved the stopping step.
+
+        One step more or less would shift a sample's edges by about n·α·tolerance.
+        """
+        expression = self.array("expression")
+        start = Start(
+            self.array("prior"),
+            self.array("ppi"),
+            Correlation.of(expression, without),
+            self.array("mirnas"),
+        )
+        found = self._fit(name, start, backend)
+        unsure = is_close_call(found.changes, self.method, backend)
+        if unsure:
+            wide = replace(backend, precision="double")
+            size = Size(*start.network.shape, expression.shape[1])
+            fits_host = unit_bytes(size, self.method, wide) <= backend.memory
+            if fits_host and size.device_bytes(self.method, wide) <= free_device_bytes(wide):
+                found, backend, unsure = self._fit(name, start, wide), wide, False
+        ending: dict[str, Any] = {
+            "steps": len(found.changes),
+            "change": found.changes[-1],
+            "precision": backend.precision,
+            "close_call": unsure,
+        }
+        part.save_values("ending", ending)
+        return found
+
+    def _fit(self, name: str, start: Start, backend: Backend) -> Fit:
+        backend.check_stop()
+        if self.checkpoint_every is None:
+            return fit(start, self.method, backend)
+        path = self.folder / f"{name}-{backend.precision}.checkpoint"
+        found = fit(start, self.method, backend, Checkpoint(path, self.checkpoint_every))
+        path.unlink(missing_ok=True)
+        return found
+
+    def save_network(self, network: Floats, columns: str, part: Part) -> None:
+        table = labelled(network, self.array("genes").tolist(), self.array(columns).tolist())
+        write_table(table, part.folder / SAMPLE_FILE, index=True)
+
+
+def unit_bytes(size: Size, method: Method, backend: Backend) -> int:
+    """Host memory for one fit, the staged arrays that it reads, and the sample's network."""
+    return size.host_bytes(method, backend) + 28 * size.genes * size.regulators
+
+
+@dataclass(frozen=True)
+class AllSamplesUnit:
+    staged: Staged
+    name: str = "all-samples"
+    size: int = 1
+
+    def run(self, backend: Backend, part: Part) -> None:
+        found = self.staged.fit(self.name, None, backend, part)
+        part.save_array("network", found.network)
+        part.save_values("changes", found.changes)
+
+
+@dataclass(frozen=True)
+class SampleUnit:
+    """L = n·F − (n − 1)·F₋q, where F₋q is a whole fit without the sample."""
+
+    staged: Staged
+    sample: int
+    keep_edges: bool
+    size: int = 1
+
+    @property
+    def name(self) -> str:
+        return f"sample-{self.sample:06d}"
+
+    def run(self, backend: Backend, part: Part) -> None:
+        without = self.staged.fit(self.name, self.sample, backend, part).network
+        whole = self.staged.array("all-samples")
+        network = np.subtract(whole, without, dtype=np.float64)
+        network *= self.staged.array("expression").shape[1] - 1
+        network += whole
+        part.save_array("genes", network.sum(axis=1))
+        part.save_array("regulators", network.sum(axis=0))
+        if self.keep_edges:
+            narrow = network.astype(working_type(backend), copy=False)
+            self.staged.save_network(narrow, "regulators", part)
+
+
+@dataclass(frozen=True)
+class CoexpressionUnit(SampleUnit):
+    """The same with the correlation for F, always computed in float64."""
+
+    def run(self, backend: Backend, part: Part) -> None:
+        expression = self.staged.array("expression")
+        genes, count = expression.shape
+        targeting = np.empty(genes)
+        network = np.empty((genes * self.keep_edges, genes), working_type(backend))
+        for (rows, whole), (_, without) in zip(
+            strips(Correlation.of(expression), genes, backend),
+            strips(Correlation.of(expression, self.sample), genes, backend),
+            strict=True,
+        ):
+            whole += (count - 1) * (whole - without)
+            targeting[rows] = whole.sum(axis=1)
+            if self.keep_edges:
+                network[rows] = whole
+        part.save_array("genes", targeting)
+        part.save_values("ending", {})
+        if self.keep_edges:
+            self.staged.save_network(network, "genes", part)
