@@ -18,7 +18,14 @@ from megabase.core.files import whole
 _CELLS_AT_ONCE = 500_000
 
 
-def write_table(table: pd.DataFrame, path: str | os.PathLike[str], *, index: bool = False) -> None:
+def write_table(
+    table: pd.DataFrame,
+    path: str | os.PathLike[str],
+    *,
+    index: bool = False,
+    separator: str | None = None,
+    header: bool = True,
+) -> None:
     """Write Parquet (.parquet), CSV (.csv) or else tab-separated text; .gz compresses text.
 
     The file appears whole or not at all. Missing values are NA, and floats have the fewest digits
@@ -41,9 +48,10 @@ def write_table(table: pd.DataFrame, path: str | os.PathLike[str], *, index: boo
             # No name and no time in the header, so equal tables give equal bytes. Digits hardly
             # compress further at the slower levels.
             file = stack.enter_context(gzip.GzipFile("", "wb", 1, file, mtime=0))
-        separator = "," if name.removesuffix(".gz").endswith(".csv") else "\t"
-        header = _text(pa.array(names, pa.string()), separator).to_pylist()
-        file.write((separator.join(header) + "\n").encode())
+        separator = separator or ("," if name.removesuffix(".gz").endswith(".csv") else "\t")
+        if header:
+            cells = _text(pa.array(names, pa.string()), separator).to_pylist()
+            file.write((separator.join(cells) + "\n").encode())
         for block in _blocks(table, labels, separator):
             file.write(block)
 
