@@ -1,11 +1,21 @@
 """PANDA, PUMA, SPIDER and LIONESS against the results of netZooPy and netZooM."""
 
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.io import loadmat
+from typer.testing import CliRunner
 
 from megabase import networks
+from megabase.cli import app
 from megabase.io.intervals import read_intervals
+from megabase.networks.fitting import CHANGE_ROUNDING
 from megabase.networks.request import Request
 from megabase.networks.spider_prior import prior_from_sites
 
@@ -117,7 +127,6 @@ def test_lioness_on_coexpression(folder):
 
 
 def test_rounding_of_the_change_is_within_the_margin(folder):
-    from megabase.networks.fitting import CHANGE_ROUNDING
 
     for name in ("toy", "gaps", "puma_small", "tiny"):
         single, double = (
@@ -163,3 +172,76 @@ def test_other_metrics(folder, metric, steps, first, second):
     print(f"{metric}: {error:.1e}")
     assert len(result.convergence) == steps
     assert error < 1e-10
+
+
+_LIONESS = "lioness -op p.txt -ol L --end 2"
+_COMMANDS = [
+    "panda -o p.txt",
+    "panda -o p.csv --as_adjacency --save_tmp --mode_process legacy",
+    "panda -o p.tsv --save_memory --mode_process legacy --rm_missing",
+    "panda -o p.txt --old_compatible --as_adjacency --alpha 0.2 --start 2 --end 10",
+    "panda -o p.txt --old_compatible --save_memory --mode_process intersection",
+    "panda -o p --old_compatible --save_memory",
+    _LIONESS,
+    f"{_LIONESS} --fmt csv --save_single_lioness --as_adjacency",
+    f"{_LIONESS} --fmt txt --save_single_lioness --output_type gene_targeting",
+    f"{_LIONESS} --el el.csv --mode_process legacy",
+    f"{_LIONESS} --fmt mat --save_single_lioness --output_type tf_targeting",
+    f"{_LIONESS} --save_single_lioness --ignore_final",
+    f"{_LIONESS} --fmt h5 --save_single_lioness",
+    f"{_LIONESS} --panda_start 3 --panda_end 9 --subset_numbers 2,0 --save_single_lioness",
+]
+_RUN_PEER = """
+import json, os, sys
+from netZooPy.cli import cli
+for folder, words in json.loads(sys.argv[1]):
+    os.chdir(folder)
+    cli(words, standalone_mode=False)
+"""
+_HDF5_AS_TEXT = """
+import pathlib, sys, pandas
+for path in pathlib.Path(sys.argv[1]).rglob("lioness.*.*.h5"):
+    path.write_text(pandas.read_hdf(path, "lioness").to_csv())
+"""
+
+
+def words_and_numbers(path):
+    """A file with its decimal numbers taken out, and those numbers."""
+    if path.suffix == ".npy":
+        values = np.load(path)
+        return (values.shape, values.dtype), values
+    if path.suffix == ".mat":
+        ((name, values),) = (item for item in loadmat(path).items() if item[0][0] != "_")
+        return (name, values.shape), values
+    number, text = re.compile(r"-?\d+(?:\.\d+(?:e[-+]\d+)?|e-\d+)"), path.read_text()
+    return number.sub("#", text), np.array(number.findall(text), float)
+
+
+@pytest.mark.slow
+def test_compat_writes_the_files_of_netzoopy(folder, tmp_path, monkeypatch):
+    python = Path(os.environ.get("MEGABASE_PEERS", ".peers")).absolute() / "netzoopy/bin/python"
+    if not python.exists():
+        pytest.skip(f"{python} is missing")
+    flags = [f"--{name}={path.absolute()}" for name, path in inputs(folder / "gaps").items()]
+    jobs = []
+    for number, command in enumerate(_COMMANDS):
+        for side in ("peer", "own"):
+            (tmp_path / side / str(number)).mkdir(parents=True)
+        jobs.append((str(tmp_path / "peer" / str(number)), [*command.split(), *flags]))
+        monkeypatch.chdir(tmp_path / "own" / str(number))
+        done = CliRunner().invoke(app, ["compat", "netzoopy", *jobs[-1][1]], catch_exceptions=False)
+        assert done.exit_code == 0, done.output
+    subprocess.run([python, "-c", _RUN_PEER, json.dumps(jobs)], check=True, capture_output=True)
+    subprocess.run([python, "-c", _HDF5_AS_TEXT, tmp_path], check=True)
+    peer, own = (
+        sorted(path.relative_to(root) for path in root.rglob("*") if path.is_file())
+        for root in (tmp_path / "peer", tmp_path / "own")
+    )
+    assert own == peer
+    errors = []
+    for name in peer:
+        ours, theirs = (words_and_numbers(tmp_path / side / name) for side in ("own", "peer"))
+        assert ours[0] == theirs[0], name
+        np.testing.assert_allclose(ours[1], theirs[1], rtol=0, atol=1e-10, err_msg=str(name))
+        errors.append(np.nanmax(np.abs(ours[1] - theirs[1])))
+    print(f"{len(peer)} files of {len(jobs)} commands: {max(errors):.1e}")

@@ -180,4 +180,4 @@ def working_type(backend: Backend) -> type:
 def is_close_call(changes: list[float], method: Method, backend: Backend) -> bool:
     """Whether rounding in single precision could have moved the step at which the fit stopped."""
     margin = min(abs(change - method.tolerance) for change in changes)
-    return backend.precision == "single" and margin < CHANGE_ROUNDING
+    return backend.precision == "single" and bool(margin < CHANGE_ROUNDING)

@@ -6,6 +6,7 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
+from megabase.core.arrays import Floats
 from megabase.core.errors import InputError, require, require_choice
 from megabase.core.notices import notify, say
 from megabase.core.progress import progress
@@ -182,7 +183,7 @@ def _infer(command: str, arguments: Mapping[str, Any]) -> NetworkResult:
             run.write_table(TOP_EDGES, top)
             if changes:
                 run.write_table(CONVERGENCE, trace)
-        converged = not changes or changes[-1] <= method.tolerance
+        converged = not changes or bool(changes[-1] <= method.tolerance)
         run.summarise(genes=len(network), steps=len(changes), converged=converged)
         write_report(run, lambda: network_page(command, problem, network, top, changes, method))
         return NetworkResult(network, top, trace, converged, run.record)
@@ -241,7 +242,7 @@ def _coexpression(run: Run, measured: Measurements | None) -> pd.DataFrame:
     run.require_memory(needed, f"The co-expression of {count:,} genes", "use fewer genes")
     notify("No --motif was given, so the network is the genes' Pearson correlation.")
     report_undefined(measured.table, measured.name)
-    matrix = np.empty((count, count), dtype)
+    matrix: Floats = np.empty((count, count), dtype)
     for rows, strip in strips(Correlation.of(measured.table.to_numpy()), count, run.backend):
         matrix[rows] = strip
     return results.labelled(matrix, genes, genes)

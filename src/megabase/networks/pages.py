@@ -156,7 +156,7 @@ def _components(targeting: pd.DataFrame, noun: str) -> Plot:
         scores = vectors[:, ::-1][:, :2] * np.sqrt(variances[:2])
         shares = variances / (variances.sum() or 1)
         axes = figure.subplots()
-        axes.scatter(*scores.T, s=14, color=BLUE)
+        axes.scatter(scores[:, 0], scores[:, 1], s=14, color=BLUE)
         for i in np.argsort(-np.hypot(*scores.T))[:_SAMPLES_NAMED]:
             name = shorten(targeting.columns[i], 16)
             axes.annotate(name, scores[i], (3, 3), textcoords="offset points", fontsize=7)

@@ -156,7 +156,7 @@ def load_problem(
     columns = alignment.positions_in(regulators, motif.sources)
     prior = alignment.dense(motif, rows, columns, (len(genes), len(regulators)))
     require(
-        np.ptp(prior) > 0,
+        bool(np.ptp(prior)),
         f"{motif.name} gives all pairs of the network's {size} the weight {prior[0, 0]:g}, so it "
         "tells them nothing. Check its weights, and --mode.",
     )
@@ -224,7 +224,7 @@ def _interactions(
         matrix[mirnas], matrix[:, mirnas] = 0, 0
         np.fill_diagonal(matrix, 1)
     require(
-        np.ptp(matrix) > 0,
+        bool(np.ptp(matrix)),
         f"{describe(request.ppi, 'PPI')} gives all pairs of regulators one weight, so it tells "
         "them nothing. Check it, or leave it out.",
     )

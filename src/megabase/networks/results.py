@@ -92,7 +92,7 @@ def top_edge_table(network: pd.DataFrame, prior: Floats | None, count: int) -> p
     for rows in blocks(len(values) if count else 0, max(1, _CELLS_AT_ONCE // width)):
         block = values[rows]
         if prior is None:
-            block = np.where(np.tri(*block.shape, rows.start - 1, bool), block, -np.inf)
+            block = np.where(np.tri(len(block), width, rows.start - 1, bool), block, -np.inf)
         rank = max(block.size - count, 0)
         least = weights[-1] if len(weights) == count else np.partition(block, rank, None)[rank]
         found = np.flatnonzero((block >= least) & np.isfinite(block))

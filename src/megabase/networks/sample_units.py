@@ -54,7 +54,7 @@ class Staged:
         unsure = is_close_call(found.changes, self.method, backend)
         if unsure:
             wide = replace(backend, precision="double")
-            size = Size(*start.network.shape, expression.shape[1])
+            size = Size(len(expression), len(start.mirnas), expression.shape[1])
             fits_host = unit_bytes(size, self.method, wide) <= backend.memory
             if fits_host and size.device_bytes(self.method, wide) <= free_device_bytes(wide):
                 found, backend, unsure = self._fit(name, start, wide), wide, False
@@ -120,7 +120,7 @@ class SampleUnit:
         part.save_array("genes", network.sum(axis=1))
         part.save_array("regulators", network.sum(axis=0))
         if self.keep_edges:
-            narrow = network.astype(working_type(backend), copy=False)
+            narrow: Floats = network.astype(working_type(backend), copy=False)
             self.staged.save_network(narrow, "regulators", part)
 
 

@@ -102,14 +102,16 @@ def lioness(
         measured = read_measurements(request)
         if measured is None:
             raise InputError("LIONESS needs the expression.")
-        chosen = _choose(only, measured)
+        chosen = choose_samples(only, measured, "--only")
         job = Job(run, fitting, chosen, not targeting_only, checkpoint_every)
-        found = (
-            job.regulation(request, measured) if request.has_prior else job.correlation(measured)
-        )
+        problem = None
+        if request.has_prior:
+            problem, found = job.regulation(request, measured)
+        else:
+            found = job.correlation(measured)
         result = _publish(job, found, [measured.samples[sample] for sample in chosen])
         run.summarise(method=base, background=len(measured.samples), samples=len(chosen))
-        write_report(run, lambda: lioness_page(run, found.problem, result, found.changes, fitting))
+        write_report(run, lambda: lioness_page(run, problem, result, found.changes, fitting))
         return result
 
 
@@ -130,7 +132,10 @@ def _base_method(arguments: Mapping[str, Any]) -> str:
     return fitting[0] if method == "auto" else method
 
 
-def _choose(only: str | Sequence[str] | None, measured: Measurements) -> list[int]:
+def choose_samples(
+    only: str | Sequence[str] | None, measured: Measurements, flag: str
+) -> list[int]:
+    """The positions of the named samples."""
     positions = {name: position for position, name in enumerate(measured.samples)}
     if only is None:
         return list(positions.values())
@@ -140,7 +145,7 @@ def _choose(only: str | Sequence[str] | None, measured: Measurements) -> list[in
     unknown = [name for name in names if name not in positions]
     require(
         bool(names) and not unknown,
-        f"--only names {examples(unknown) or 'no sample'}, but the samples of {measured.name} are "
+        f"{flag} names {examples(unknown) or 'no sample'}, but the samples of {measured.name} are "
         f"{examples(positions)}. Give their names, separated by commas.",
     )
     return [positions[name] for name in names]
@@ -148,11 +153,10 @@ def _choose(only: str | Sequence[str] | None, measured: Measurements) -> list[in
 
 @dataclass(frozen=True)
 class Found:
-    """The finished units, and what they started from."""
+    """The finished units, and the network of all samples."""
 
     genes: list[str]
     parts: list[Part]
-    problem: Problem | None = None
     network: pd.DataFrame | None = None
     changes: Sequence[float] = ()
 
@@ -167,7 +171,7 @@ class Job:
     keep_edges: bool
     checkpoint_every: float | None
 
-    def regulation(self, request: Request, measured: Measurements) -> Found:
+    def regulation(self, request: Request, measured: Measurements) -> tuple[Problem, Found]:
         run = self.run
         with run.timed("Reading"):
             problem = load_problem(request, measured, self._require_room)
@@ -193,7 +197,7 @@ class Job:
         )
         values = values.astype(working_type(run.backend), copy=False)
         network = results.labelled(values, problem.genes, problem.regulators)
-        return Found(problem.genes, parts, problem, network, whole.values("changes"))
+        return problem, Found(problem.genes, parts, network, whole.values("changes"))
 
     def correlation(self, measured: Measurements) -> Found:
         table, count = measured.table, len(measured.table)
@@ -271,10 +275,10 @@ class Job:
                 notify(f"{plural(marked.sum(), 'fit')} {text}: {examples(endings.index[marked])}")
 
 
-def _file_name(sample: str) -> str:
+def file_stem(sample: str) -> str:
     """The sample's name, with what a file name cannot hold written as in a URL."""
     text = "".join(c if c.isalnum() else quote(c, safe=" +,=()@#") for c in sample)
-    return ("%2E" + text[1:] if text.startswith(".") else text) + ".parquet"
+    return "%2E" + text[1:] if text.startswith(".") else text
 
 
 def _publish(job: Job, found: Found, names: list[str]) -> LionessResult:
@@ -296,7 +300,7 @@ def _publish(job: Job, found: Found, names: list[str]) -> LionessResult:
     )
     networks: Mapping[str, pd.DataFrame] = {}
     if job.keep_edges:
-        files = [_file_name(name) for name in names]
+        files = [f"{file_stem(name)}.parquet" for name in names]
         sources = [part.folder / SAMPLE_FILE for part in parts]
         folder = run.write_folder(SAMPLES, dict(zip(files, sources, strict=True))).absolute()
         networks = SampleFiles({n: folder / f for n, f in zip(names, files, strict=True)})

@@ -39,7 +39,9 @@ def prior_from_sites(sites: Source, request: Request, expressed: Collection[str]
         require(len(open_starts) > 0, _no_chromosome(peaks, chromosomes))
         starts, ends, owners = _intersect(starts, ends, *_merge(open_starts, open_ends))
         codes = codes[owners]
-    regulators, blocks, closed = [], [], []
+    regulators: list[str] = []
+    closed: list[str] = []
+    blocks = []
     for regulator, table in _sites(sites):
         site_starts, site_ends, _ = _on_line(table, chromosomes)
         begun = np.searchsorted(np.sort(site_starts), ends, "left")

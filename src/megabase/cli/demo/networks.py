@@ -1,9 +1,38 @@
-"""The demo of megabase networks."""
+"""The demo of megabase networks: a planted network, for the cohort and for each sample."""
 
 from pathlib import Path
 
+import numpy as np
+
+from megabase import networks
+from megabase.core.notices import say
+from megabase.io.writing import write_table
 from megabase.runtime.options import RunOptions
+from megabase.runtime.run import REPORT
+from megabase.simulate.networks import simulate_regulation
 
 
 def run(folder: Path, options: RunOptions) -> dict[str, Path]:
-    return {}
+    planted = simulate_regulation(seed=options.get("seed", 0))
+    expression, motif, ppi, truth = (
+        folder / "inputs" / f"{name}.tsv" for name in ("expression", "motif", "ppi", "truth")
+    )
+    write_table(planted.expression, expression, index=True)
+    write_table(planted.motif, motif)
+    write_table(planted.ppi, ppi)
+    write_table(planted.truth.astype(int), truth, index=True)
+
+    def into(name: str) -> RunOptions:
+        return {**options, "output": folder / name}
+
+    result = networks.panda(expression, motif=motif, ppi=ppi, **into("panda"))
+    found, prior = (
+        np.mean([planted.truth.at[gene, regulator] for regulator, gene in edges.iloc[:, :2].values])
+        for edges in (result.top_edges, planted.motif)
+    )
+    say(f"Real edges: {found:.0%} of the top edges, and {prior:.0%} of the prior. See {truth}.")
+    networks.lioness(expression, motif=motif, ppi=ppi, **into("lioness"))
+    return {
+        "Regulatory network (PANDA)": folder / "panda" / REPORT,
+        "Each sample's network (LIONESS)": folder / "lioness" / REPORT,
+    }

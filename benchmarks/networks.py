@@ -1,0 +1,135 @@
+"""PANDA and LIONESS beside netZooPy 0.11.0, on simulated inputs.
+
+MEGABASE_BENCHMARK_SHRINK=N divides the numbers of regulators and genes by N, for a trial run.
+"""
+
+import json
+import os
+import time
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.harness import (
+    Timing,
+    check,
+    main,
+    measure,
+    megabase,
+    peer_python,
+    product_rate,
+    row,
+)
+from megabase.io.writing import write_table
+from megabase.simulate.networks import simulate_regulation
+
+SHRINK = int(os.environ.get("MEGABASE_BENCHMARK_SHRINK", "1"))
+SAMPLES = 127
+
+
+def write_inputs(folder, regulators, genes, *, every_pair=False):
+    """Published priors list every pair, zeros too; `every_pair` does the same."""
+    planted = simulate_regulation(
+        regulators=regulators // SHRINK, genes=genes // SHRINK, samples=SAMPLES
+    )
+    motif = planted.motif
+    if every_pair:
+        pairs = pd.MultiIndex.from_product([planted.truth.columns, planted.truth.index])
+        weights = motif.set_index(["source", "target"])["weight"]
+        motif = weights.reindex(pairs, fill_value=0).reset_index()
+    write_table(planted.expression, folder / "expression.tsv", index=True, header=False)
+    write_table(motif, folder / "motif.tsv", header=False)
+    write_table(planted.ppi, folder / "ppi.tsv", header=False)
+
+
+def priors(folder):
+    return "--motif", folder / "motif.tsv", "--ppi", folder / "ppi.tsv"
+
+
+def ours(folder, command, *flags):
+    expression = folder / "expression.tsv"
+    return megabase("networks", command, expression, *priors(folder), "-o", folder / "own", *flags)
+
+
+def netzoopy(folder, command, *flags):
+    program = peer_python("netzoopy").with_name("netzoopy")
+    return measure(program, command, "-e", folder / "expression.tsv", *priors(folder), *flags)
+
+
+def warm_up(folder, *precisions):
+    measure(peer_python("netzoopy").with_name("netzoopy"), "--help")
+    for precision in precisions:
+        ours(folder, "panda", "--max-iter", 2, "--precision", precision)
+
+
+def distance(path, expected):
+    return np.abs(pd.read_parquet(path).set_index("gene").to_numpy().ravel() - expected).max()
+
+
+def panda(folder):
+    """netZooPy writes bare numbers to a NumPy file, which is its fastest output."""
+    write_inputs(folder, 652, 5000)
+    warm_up(folder, "single", "double")
+    timings = {}
+    for precision in ("double", "single"):
+        flags = ("--precision", precision, "--save_memory", "--old_compatible")
+        peer = netzoopy(folder, "panda", "-o", folder / f"{precision}.npy", *flags)
+        own = ours(folder, "panda", "--precision", precision)
+        error = distance(folder / "own/network.parquet", np.load(folder / "double.npy").T.ravel())
+        check(error < (1e-10 if precision == "double" else 1e-4), f"{precision}: {error:.1e}")
+        row(f"PANDA 652 × 5,000, both in {precision}", own, peer, f"{error:.0e} from its double")
+        timings[precision] = own, peer
+    row("PANDA 652 × 5,000, default precisions", timings["single"][0], timings["double"][1])
+
+
+def lioness(folder):
+    """The time of one more sample, so that the fit of all samples and start-up do not count."""
+    write_inputs(folder, 652, 5000)
+    warm_up(folder, "single")
+    files = ("-op", folder / "peer.npy", "-ol", folder / "peer")
+    one, two = (netzoopy(folder, "lioness", *files, "--end", count) for count in (1, 2))
+    first, three = (ours(folder, "lioness", "--only", names) for names in ("1", "1,2,3"))
+    error = distance(folder / "own/samples/2.parquet", np.load(folder / "peer/lioness.npy")[:, 1])
+    check(error < SAMPLES * 1e-4, f"sample 2: {error:.1e}")
+    own = Timing((three.seconds - first.seconds) / 2, three.peak_gb, " (3 samples less 1, halved)")
+    peer = Timing(two.seconds - one.seconds, two.peak_gb, " (2 samples less 1)")
+    row("LIONESS 652 × 5,000, each sample", own, peer, f"differs by {error:.0e}")
+
+
+def bare_rate():
+    """GFLOP/s of the faster of PyTorch's and NumPy's float32 products."""
+    a, b, out = np.random.default_rng(0).random((3, 3072, 3072), np.float32)
+    times = []
+    for _ in range(5):
+        start = time.perf_counter()
+        np.matmul(a, b, out=out)
+        times.append(time.perf_counter() - start)
+    return max(2 * 3072**3 / min(times) / 1e9, product_rate())
+
+
+def limited(folder, steps, memory):
+    timing = ours(folder, "panda", "--max-iter", steps, "--memory", memory)
+    network = pd.read_parquet(folder / "own/network.parquet").set_index("gene")
+    check(np.isfinite(network.to_numpy()).all(), "the network is not finite")
+    return timing, json.loads((folder / "own/run.json").read_text())
+
+
+def large(folder):
+    """A step's time is the difference between two step limits. Its work is counted as 3·r·g²."""
+    write_inputs(folder, 652, 27_149, every_pair=True)
+    before = bare_rate()
+    (_, short), (timing, long) = (limited(folder, steps, "3G") for steps in (1, 6))
+    step = (long["seconds"]["Passing messages"] - short["seconds"]["Passing messages"]) / 5
+    rate = 3 * long["summary"]["regulators"] * long["summary"]["genes"] ** 2 / step / 1e9
+    bare = max(before, bare_rate())
+    note = f"{step:.1f} s a step, {rate / bare:.0%} of the bare product's {bare:.0f} GFLOP/s"
+    row("PANDA 652 × 27,149, limited to 6 steps", timing, note=note)
+
+
+def largest(folder):
+    write_inputs(folder, 1603, 43_698)
+    row("PANDA 1,603 × 43,698, limited to 2 steps", limited(folder, 2, "7G")[0])
+
+
+if __name__ == "__main__":
+    main([panda, lioness, large, largest])
