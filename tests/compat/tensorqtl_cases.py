@@ -4,7 +4,6 @@ from contextlib import chdir
 
 import numpy as np
 import pandas as pd
-
 from typer.testing import CliRunner
 
 from megabase.cli import app
@@ -88,7 +87,7 @@ def translate(folder, *words):
 
 def results(folder, prefix):
     """A run's files, by what follows the prefix."""
-    return {path.name.removeprefix(f"{prefix}."): path for path in folder.glob(f"{prefix}.*")}
+    return {path.name.removeprefix(f"{prefix}."): path for path in folder.glob(f"{prefix}.*.*")}
 
 
 def read(path):

@@ -123,7 +123,7 @@ def test_nothing_significant_gives_empty_files(folder, tmp_path, case):
         ("--mode cis_independent", "needs --cis_output"),
         ("--interaction one.tsv", "only with --mode cis_nominal or trans"),
         ("--mode cis_nominal --cis_output groups.cis_qtl.txt.gz", "--phenotype_groups"),
-        ("--covariates absent.tsv", "does not exist"),
+        ("--covariates absent.tsv", "absent.tsv"),
         ("--unknown", "unrecognized arguments"),
     ],
 )

@@ -33,9 +33,7 @@ def is_leafcutter(source: Source) -> bool:
     """Whether the matrix's first ID has the form chr1:100:200:clu_1."""
     if isinstance(source, pd.DataFrame):
         first = [*source.index[:1], *source.iloc[:1, :1].to_numpy().ravel()]
-    elif hasattr(source, "obs_names"):
-        return False
-    elif file_kind(path := as_path(source, "matrix")) == "parquet":
+    elif hasattr(source, "obs_names") or file_kind(path := as_path(source, "matrix")) == "parquet":
         return False
     else:
         with open_table(path, True) as layout:

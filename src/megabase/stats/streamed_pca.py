@@ -33,6 +33,7 @@ def principal_components(
     count = min(count, samples)
     if count == 0:
         return np.empty((samples, 0)), np.empty(0)
+    gram: Floats
     if samples <= EXACT_SAMPLES or _PASSES * (count + _EXTRA_DIRECTIONS) >= samples:
         basis, gram = None, np.zeros((samples, samples))
         for block in blocks():
@@ -48,7 +49,7 @@ def principal_components(
 
 
 def _krylov(blocks: Blocks, samples: int, width: int, seed: int) -> tuple[Floats, Floats, float]:
-    """An orthonormal basis, the Gram matrix in that basis, and the whole matrix's sum of squares."""
+    """An orthonormal basis, the Gram matrix in that basis, and the total sum of squares."""
     basis, images = np.empty((2, samples, _PASSES * width))
     latest, total = np.random.default_rng(seed).normal(size=(samples, width)), 0.0
     for done in range(0, _PASSES * width, width):

@@ -86,6 +86,7 @@ def parse_flags(words: Sequence[str]) -> Namespace:
     own("--threads", type=int, metavar="N", help="Default: all available cores.")
     own("--memory", metavar="SIZE", help="Peak memory, such as 8G. Default: 80%% of all.")
     own("--precision", metavar="NAME", help="single or double, for the large products.")
+    own("--duplicates", default="error", metavar="RULE", help="error, first, mean or sum.")
     own("--quiet", action="store_true", help="Print errors only.")
     own("--debug", action="store_true", help="Show the traceback of an error.")
     return parser.parse_args(words)

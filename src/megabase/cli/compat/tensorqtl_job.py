@@ -45,6 +45,7 @@ class Job:
             covariates=flags.covariates,
             maf=self.maf,
             genotype_field="GT" if is_hard else "auto",
+            duplicates=flags.duplicates,
             output=self.work,
             report=False,
             **{name: value for name in RUN_OPTIONS if (value := getattr(flags, name)) is not None},
@@ -58,7 +59,10 @@ class Job:
         """The phenotype IDs in the file's order, and whether each covers a single base."""
         with journal(quiet=True):  # The run reads the file too, and gives the notices.
             positions, values = read_bed_matrix(
-                self.flags.phenotypes, what="phenotypes", positions_required=False
+                self.flags.phenotypes,
+                what="phenotypes",
+                duplicates=self.flags.duplicates,
+                positions_required=False,
             )
         are_points = positions is None or (positions["end"] == positions["start"] + 1).all()
         return values.index, bool(are_points)

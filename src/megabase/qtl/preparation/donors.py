@@ -60,7 +60,7 @@ def find_donors(
 def by_donor(matrix: pd.DataFrame, donors: pd.Series, replicates: str) -> Floats:
     """A fresh features × donors array, in the order of the donors' first samples."""
     if donors.is_unique:
-        return np.take(matrix.to_numpy(), matrix.columns.get_indexer(donors.index), axis=1)
+        return np.asarray(matrix.to_numpy()[:, matrix.columns.get_indexer(donors.index)])
     groups = matrix[donors.index].T.groupby(donors, sort=False)
     return np.array((groups.sum(min_count=1) if replicates == "sum" else groups.mean()).T)
 

@@ -72,9 +72,11 @@ def _donors(points: pd.DataFrame, labels: list[str], figure: "Figure") -> None:
     x, y = points.to_numpy().T
     axes.scatter(x, y, s=9, alpha=0.7, linewidths=0)
     distance = ((points - points.mean()) / points.std()).pow(2).sum(axis=1).to_numpy()
-    for at in np.argsort(-distance)[:_LABELLED]:
+    for rank, at in enumerate(np.argsort(-distance)[:_LABELLED]):
         name = shorten(points.index[at])
-        axes.annotate(name, (x[at], y[at]), (3, 2), textcoords="offset points", fontsize=7)
+        axes.annotate(
+            name, (x[at], y[at]), (3, -8 if rank % 2 else 2), textcoords="offset points", fontsize=7
+        )
     axes.set(xlabel=labels[0], ylabel=labels[1])
 
 

@@ -122,7 +122,7 @@ def prepare(
             features = _finished(features, transform)
         factors.check_names(given, genotype_pcs, hidden_factors)
         count = factors.factor_count(
-            hidden_factors, *features.values.shape, genotype_pcs + given.shape[1]
+            hidden_factors, len(features.values), len(given), genotype_pcs + given.shape[1]
         )
         needed = component_bytes(len(given), max(count, genotype_pcs)) + _BLOCK_BYTES
         run.require_memory(needed, "Principal components")
@@ -201,7 +201,7 @@ def _finished(features: Features, transform: str) -> Features:
     order = places.sort_values([key for key in keys if key in places]).index.to_numpy()
     is_ranked = transform == "inverse-normal"
     values = np.empty(features.values.shape, np.float32 if is_ranked else np.float64)
-    for rows in row_blocks(*values.shape):
+    for rows in row_blocks(len(values), values.shape[1]):
         block = features.values[order[rows]]
         values[rows] = inverse_normal(block) if is_ranked else block
     positions = features.positions.iloc[order].rename_axis("phenotype_id")
