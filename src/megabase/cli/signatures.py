@@ -6,9 +6,11 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import megabase
+from megabase.cli import signatures_assign, signatures_count, signatures_programs
 from megabase.cli.shared import Analysis, analysis, group
 
 app = group("Mutational signatures and single-cell programs.")
+signatures_count.register(app)
 
 
 def _option(kind: str, description: str) -> Any:
@@ -57,3 +59,7 @@ def extract(
 ) -> Analysis:
     """Find the signatures in a matrix of counts, and how many there are."""
     return megabase.signatures.extract
+
+
+signatures_assign.register(app)
+signatures_programs.register(app)

@@ -1,0 +1,121 @@
+"""The genes that programs are fitted to, and those that mark each program."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from megabase.core.arrays import Floats, Integers
+from megabase.core.errors import examples, require
+from megabase.core.notices import note_dropped, notify
+from megabase.io.cells import Cells
+from megabase.io.tables import Source, describe, read_table
+
+_ENTRIES_AT_ONCE = 1 << 21
+_LEAST_CELLS = 10
+_MARKERS = 50
+# log(1 + x) of counts per million stays below this.
+_LARGEST_LOGGED = 20
+
+
+def _blocks(matrix: sparse.csr_array) -> Iterator[tuple[slice, sparse.csr_array]]:
+    height = max(1, _ENTRIES_AT_ONCE * matrix.shape[0] // max(matrix.nnz, 1))
+    for first in range(0, matrix.shape[0], height):
+        yield slice(first, first + height), matrix[first : first + height]
+
+
+def require_counts(matrix: sparse.csr_array, name: str) -> None:
+    require(matrix.nnz > 0 and matrix.data.max() > 0, f"{name} has nothing but zeros.")
+    head = matrix.data[:_ENTRIES_AT_ONCE]
+    is_whole = bool((head == np.round(head)).all())
+    require(
+        matrix.data.min() >= 0 and (is_whole or matrix.data.max() > _LARGEST_LOGGED),
+        f"{name} holds logged or scaled values, and programs are fitted to counts. Give the raw "
+        "counts; in an h5ad file, name them with --layer (often 'counts' or 'raw').",
+    )
+    if not is_whole:
+        notify(f"{name} has fractional values. They were taken as counts, so must not be scaled.")
+
+
+def variable_genes(data: Cells, count: int) -> Integers:
+    """The positions of the genes with the largest Pearson residuals under a constant share.
+
+    Residuals are clipped at √cells, as in Lause, Berens and Kobak, Genome Biol 22:258 (2021).
+    """
+    cells, genes = data.matrix.shape
+    totals, detected, squares = np.zeros((3, genes))
+    for _, block in _blocks(data.matrix):
+        totals += np.bincount(block.indices, block.data, genes)
+        detected += np.bincount(block.indices, block.data > 0, genes)
+    usable = np.flatnonzero(detected >= min(_LEAST_CELLS, max(1, cells // 20)))
+    require(len(usable) > 1, f"Fewer than two genes are detected in {_LEAST_CELLS} or more cells.")
+    if len(usable) <= count:
+        return usable
+    shares = totals / totals.sum()
+    for _, block in _blocks(data.matrix):
+        depths = np.repeat(block.sum(axis=1, dtype=np.float64), np.diff(block.indptr))
+        mean = depths * shares[block.indices] + 1e-300
+        # A zero's squared residual is its mean, and all the means of a gene sum to its total.
+        squares += np.bincount(
+            block.indices, np.minimum((block.data - mean) ** 2 / mean, cells) - mean, genes
+        )
+    ranked = np.lexsort((data.genes[usable].to_numpy(str), -(squares + totals)[usable].round(6)))
+    return np.sort(usable[ranked[:count]])
+
+
+def listed_genes(data: Cells, source: Source) -> Integers:
+    """The positions of the genes whose ID or symbol is in a table's first column."""
+    known = data.genes.union(data.symbols)
+    names = read_table(source, what="gene list", header=False).iloc[:, 0]
+    found = np.flatnonzero(data.genes.isin(names) | data.symbols.isin(names))
+    require(
+        len(found) > 1,
+        f"Fewer than two genes of {describe(source, 'gene list')} ({examples(names)}) are in the "
+        f"matrix ({examples(data.genes)}). List its IDs or symbols, one a line.",
+    )
+    note_dropped("gene", "listed but not in the matrix", names[~names.isin(known)])
+    return found
+
+
+def find_markers(data: Cells, programs: pd.DataFrame, amounts: Floats) -> pd.DataFrame:
+    """For each program, the genes that add most to its divergence from all the others.
+
+    `programs` is genes × programs, and `amounts` is cells × programs, in counts.
+    """
+    weights, masses = programs.to_numpy(), amounts.sum(axis=0, dtype=np.float64)
+    explained = weights * masses
+    per_gene = explained.sum(axis=1, keepdims=True)
+    # One count in each keeps the ratio finite.
+    elsewhere = (np.maximum(per_gene - explained, 0) + 1) / (masses.sum() - masses + 1)
+    log_fc = np.log2((explained + 1) / (masses + 1) / elsewhere)
+    on, off = _means_by_main_program(data.matrix, amounts)
+    tables = []
+    for k, name in enumerate(programs.columns):
+        best = np.argsort(-weights[:, k] * log_fc[:, k], kind="stable")
+        best = best[log_fc[best, k] >= 1][:_MARKERS]
+        columns = {
+            "program": pd.array([name] * len(best), dtype=str),
+            "gene": data.genes[best],
+            "symbol": data.symbols[best],
+            "weight": weights[best, k],
+            "log_fc": log_fc[best, k],
+            "specificity": explained[best, k] / np.maximum(per_gene[best, 0], 1e-300),
+            "mean_on": on[k, best],
+            "mean_off": off[k, best],
+        }
+        tables.append(pd.DataFrame(columns))
+    return pd.concat(tables, ignore_index=True)
+
+
+def _means_by_main_program(matrix: sparse.csr_array, amounts: Floats) -> tuple[Floats, Floats]:
+    """Programs × genes: mean counts in the cells whose main program it is, and in the others."""
+    main, (count, genes) = amounts.argmax(axis=1), (amounts.shape[1], matrix.shape[1])
+    sums = np.zeros((count, genes))
+    for rows, block in _blocks(matrix):
+        at = np.repeat(main[rows] * genes, np.diff(block.indptr)) + block.indices
+        sums += np.bincount(at, block.data, sums.size).reshape(sums.shape)
+    filled = amounts.any(axis=1)
+    sizes = np.bincount(main[filled], minlength=count)[:, None]
+    with np.errstate(invalid="ignore"):
+        return sums / sizes, (sums.sum(axis=0) - sums) / (len(main) - sizes)

@@ -1,0 +1,127 @@
+"""The report of `programs`."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from megabase.core.arrays import Floats
+from megabase.core.errors import import_library
+from megabase.report import Page, Plot, Table
+from megabase.report.style import shorten
+from megabase.runtime.run import Run
+from megabase.signatures.figures import distinct_colours
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_CELLS_DRAWN, _LEAST_FOR_A_MAP, _GENES_DRAWN = 4000, 20, 90
+
+
+def programs_page(
+    run: Run,
+    programs: pd.DataFrame,
+    usage: pd.DataFrame,
+    markers: pd.DataFrame,
+    summary: pd.DataFrame,
+    histories: list[pd.DataFrame],
+) -> Page:
+    rows = np.flatnonzero(usage.to_numpy().any(axis=1))
+    shown = usage.iloc[np.random.default_rng(run.seed).permutation(rows)[:_CELLS_DRAWN]]
+    sample = f" {len(shown):,} cells are drawn, chosen at random." * (len(shown) < len(rows))
+    height = min(10, 1.6 + 0.16 * len(summary))
+    sections: list[Plot | Table] = []
+    if len(shown) >= _LEAST_FOR_A_MAP and len(summary) > 1:
+        draw = partial(_draw_map, usage=shown, seed=run.seed, threads=run.settings.threads)
+        sections.append(
+            Plot(
+                "Cells", f"A t-SNE of the usages, coloured by main program.{sample}", draw, (10, 6)
+            )
+        )
+    sections += [
+        Table(
+            "Programs",
+            "Share of all counts, cells in which it is the main program, and mean cosine with its "
+            "match in the other restarts.",
+            summary,
+            100,
+        ),
+        Plot(
+            "Usage",
+            f"Cells are grouped by main program.{sample}",
+            partial(_draw_usage, usage=shown),
+            (10, height),
+        ),
+    ]
+    if len(markers):
+        draw = partial(_draw_markers, programs=programs, markers=markers)
+        caption = "Each gene's weight in each program, relative to its largest."
+        sections.append(Plot("Markers", caption, draw, (10, height + 0.5)))
+    draw = partial(_draw_restarts, histories=histories)
+    sections.append(Plot("Restarts", "Programs left, and the objective.", draw, (10, 2.8)))
+    headlines = {"cells": len(usage), "genes": len(programs), "programs": len(summary)}
+    return Page("Gene programs", headlines, sections)
+
+
+def _embed(usage: Floats, seed: int, threads: int) -> Floats:
+    """t-SNE under the Hellinger distance. Jitter parts the cells that use one program alone."""
+    library = import_library("openTSNE", "Drawing a t-SNE")
+    points = np.sqrt(usage) + np.random.default_rng(seed).normal(0, 0.01, usage.shape)
+    model = library.TSNE(
+        perplexity=min(30, (len(points) - 1) // 3),
+        early_exaggeration_iter=125,
+        n_iter=250,
+        neighbors="exact",
+        n_jobs=threads,
+        random_state=seed,
+    )
+    return np.asarray(model.fit(points))
+
+
+def _draw_map(figure: "Figure", usage: pd.DataFrame, seed: int, threads: int) -> None:
+    points, main = _embed(usage.to_numpy(), seed, threads), usage.to_numpy().argmax(axis=1)
+    axes = figure.subplots()
+    box = {"boxstyle": "round,pad=0.15", "color": "white", "alpha": 0.75, "linewidth": 0}
+    for k, (name, colour) in enumerate(
+        zip(usage.columns, distinct_colours(usage.shape[1]), strict=True)
+    ):
+        own = points[main == k]
+        if len(own):
+            axes.scatter(*own.T, s=7, color=colour, linewidths=0, label=name)
+            x, y = own[np.abs(own - np.median(own, axis=0)).sum(axis=1).argmin()]
+            axes.text(x, y, name, ha="center", va="center", bbox=box)
+    axes.set(xticks=[], yticks=[], xlabel="t-SNE 1", ylabel="t-SNE 2")
+    figure.legend(
+        loc="outside right upper", markerscale=2.5, fontsize=7, ncols=1 + usage.shape[1] // 33
+    )
+
+
+def _draw_usage(figure: "Figure", usage: pd.DataFrame) -> None:
+    values, axes = usage.to_numpy(), figure.subplots()
+    order = np.lexsort((-values.max(axis=1), values.argmax(axis=1)))
+    image = axes.imshow(values[order].T, vmin=0, vmax=1, aspect="auto", interpolation="nearest")
+    axes.set_yticks(range(usage.shape[1]), usage.columns, size=7)
+    axes.set(xticks=[], xlabel="Cells")
+    figure.colorbar(image, label="Usage", pad=0.01)
+
+
+def _draw_markers(figure: "Figure", programs: pd.DataFrame, markers: pd.DataFrame) -> None:
+    first = markers.groupby("program").head(min(8, max(1, _GENES_DRAWN // programs.shape[1])))
+    weights, axes = programs.loc[first["gene"]].to_numpy().T, figure.subplots()
+    image = axes.imshow(
+        weights / weights.max(axis=0), vmin=0, aspect="auto", interpolation="nearest"
+    )
+    axes.set_xticks(
+        range(len(first)), [shorten(s, 16) for s in first["symbol"]], rotation=90, size=6
+    )
+    axes.set_yticks(range(programs.shape[1]), programs.columns, size=7)
+    figure.colorbar(image, label="Relative weight", pad=0.01)
+
+
+def _draw_restarts(figure: "Figure", histories: list[pd.DataFrame]) -> None:
+    labels = {"components": "Programs", "objective": "Objective"}
+    for axes, (column, label) in zip(figure.subplots(1, 2), labels.items(), strict=True):
+        for history in histories:
+            axes.plot(history["iteration"], history[column], ".-")
+        axes.set(xlabel="Iteration", ylabel=label)
