@@ -86,15 +86,18 @@ def median_ratio_factors(counts: Floats) -> Floats:
     return np.asarray(np.exp(np.median(logs, axis=0, overwrite_input=True)))
 
 
+def samples_needed(smallest_group: float) -> float:
+    """In how many samples a feature must be seen: a group's first ten, and 70% of the rest."""
+    return min(smallest_group, 10 + 0.7 * (smallest_group - 10))
+
+
 def is_expressed(counts: Floats, *, min_count: float, min_samples: float) -> Booleans:
     """The features with enough counts to test, as edgeR's filterByExpr (Chen et al. 2016).
 
-    A feature needs the CPM that `min_count` is in the median library, in `min_samples` samples
-    (the smallest group; only 70% of those beyond ten), and 1.5 × `min_count` counts in all.
+    A feature needs the CPM that `min_count` is in the median library, in `min_samples` samples,
+    and 1.5 × `min_count` counts in all.
     """
     totals = counts.sum(axis=0, dtype=np.float64)
-    if min_samples > 10:
-        min_samples = 10 + 0.7 * (min_samples - 10)
     enough = np.count_nonzero(counts >= min_count * (totals / np.median(totals)), axis=1)
     return np.asarray((enough >= min_samples - 1e-9) & (counts.sum(axis=1) >= 1.5 * min_count))
 

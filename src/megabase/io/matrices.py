@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,9 @@ from megabase.io.text import file_kind
 
 _CHROMOSOME = {"chr", "chrom", "chromosome", "seqnames", "seqname", "contig"}
 _FEATURE_COUNTS = ["chr", "start", "end", "strand", "length"]
+LENGTHS = ("length", "genelength")
+SYMBOLS = ("symbol", "genesymbol", "genename", "hugosymbol", "description")
+_ANNOTATIONS = {*LENGTHS, *SYMBOLS, "entrezgeneid", "genetype", "genebiotype"}
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,25 @@ def read_matrix(
     require_choice("--duplicates", duplicates, DUPLICATES)
     name = describe(source, what)
     return _without_total(_labelled(_read(source, what, header, prefix), name, duplicates), name)
+
+
+def read_annotated_matrix(
+    source: Source, *, what: str, duplicates: str = "error"
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """As `read_matrix`, and the features' `length` and `symbol` where columns give them."""
+    require_choice("--duplicates", duplicates, DUPLICATES)
+    name = describe(source, what)
+    matrix = _read(source, what, True)
+    values = _without_total(_labelled(matrix, name, duplicates), name)
+    features = pd.DataFrame(index=_feature_ids(matrix))
+    for column, cells in enumerate(matrix.labels[1:], 1):
+        label = simplified(matrix.names[column])
+        if label in LENGTHS:
+            at = partial(lambda column, row: matrix.place(row, column), column)
+            features["length"] = parse_numbers(cells, at)
+        elif label in SYMBOLS and "symbol" not in features:
+            features["symbol"] = cells
+    return values, features[~features.index.duplicated()].loc[values.index]
 
 
 def read_bed_matrix(
@@ -104,7 +126,7 @@ def _count_leading(names: Sequence[str], sample: Sequence[list[str]]) -> int:
         return 6 if is_stranded or known[5:] == ["strand"] else 4
     if known[1:] == _FEATURE_COUNTS:
         return 6
-    return 2 if known[1:2] == ["description"] else 1
+    return 1 + len(list(takewhile(_ANNOTATIONS.__contains__, known[1:])))
 
 
 def _has_header(path: Path, first: list[str], below: Sequence[list[str]]) -> bool:

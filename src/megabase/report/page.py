@@ -15,6 +15,7 @@ import pandas as pd
 from megabase.core.files import whole
 from megabase.core.notices import notify
 from megabase.report import style
+from megabase.report.scatter import Scatter, lay_out
 from megabase.runtime.run import REPORT, Run
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ class Table:
 class Page:
     title: str
     headlines: Mapping[str, object]
-    sections: Sequence[Plot | Table] = ()
+    sections: Sequence[Plot | Table | Scatter] = ()
     links: Mapping[str, str] = field(default_factory=dict)
     """Text and relative address of other pages."""
 
@@ -68,10 +69,16 @@ def write_page(path: Path, page: Page, record: Mapping[str, Any] | None = None) 
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["cell"] = _cell
     template = resources.files("megabase.report").joinpath("page.html").read_text(encoding="utf-8")
-    sections = [_plot(s) if isinstance(s, Plot) else _table(s) for s in page.sections]
+    sections = [_section(section) for section in page.sections]
     html = environment.from_string(template).render(page=page, sections=sections, record=record)
     with whole(path) as partial:
         partial.write_text(html, encoding="utf-8")
+
+
+def _section(section: Plot | Table | Scatter) -> dict[str, Any]:
+    if isinstance(section, Scatter):
+        return lay_out(section)
+    return _plot(section) if isinstance(section, Plot) else _table(section)
 
 
 def _table(table: Table) -> dict[str, Any]:

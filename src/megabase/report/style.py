@@ -24,3 +24,13 @@ def shorten(name: object, limit: int = 28) -> str:
     """An ID cut in the middle to fit a label."""
     text = str(name)
     return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-(limit - 1) // 2 :]}"
+
+
+def distinct_colours(count: int) -> list[str]:
+    """A colour for each of `count` groups: the palette, or a rainbow where that is too short."""
+    from matplotlib import colormaps
+    from matplotlib.colors import to_hex
+
+    if count <= len(PALETTE):
+        return list(PALETTE[:count])
+    return [to_hex(colormaps["turbo"]((i + 0.5) / count)) for i in range(count)]

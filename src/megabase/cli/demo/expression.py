@@ -1,9 +1,48 @@
-"""The demo of megabase expression."""
+"""The demo of megabase expression: simulated counts, through to gene sets and subtypes."""
 
 from pathlib import Path
 
+from megabase import expression
+from megabase.core.notices import say
 from megabase.runtime.options import RunOptions
+from megabase.runtime.run import REPORT
+from megabase.simulate.expression import simulate_expression
 
 
 def run(folder: Path, options: RunOptions) -> dict[str, Path]:
-    return {}
+    study = folder / "study"
+    simulate_expression(seed=options.get("seed", 0)).write(study)
+    counts, samples = study / "counts.tsv", study / "samples.tsv"
+
+    def into(name: str) -> RunOptions:
+        return {**options, "output": folder / name}
+
+    expression.normalize(
+        counts, samples=samples, design="~ subtype", filter=True, log=True, **into("normalize")
+    )
+    expression.correct(
+        folder / "normalize" / "matrix.tsv", samples=samples, batch="batch", **into("correct")
+    )
+    expression.test(
+        counts, samples=samples, design="~ batch + subtype", contrast="subtype:B:A", **into("test")
+    )
+    expression.enrich(folder / "test", gene_sets=study / "gene_sets.gmt", **into("enrich"))
+    expression.cluster(
+        folder / "correct" / "matrix.tsv",
+        method="ward",
+        top=500,
+        resamples=30,
+        samples=samples,
+        time="months",
+        event="death",
+        **into("cluster"),
+    )
+    say(f"The planted changes are listed in {study / 'truth.tsv'}.")
+    titles = {
+        "normalize": "Normalised counts",
+        "correct": "Batch correction",
+        "test": "Differential expression",
+        "enrich": "Enriched gene sets",
+        "cluster": "Subtypes and survival",
+    }
+    return {title: folder / name / REPORT for name, title in titles.items()}

@@ -1,0 +1,242 @@
+"""Design matrices from a formula and a sample sheet, and contrasts on them."""
+
+import re
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from megabase.core.arrays import Booleans, Floats
+from megabase.core.errors import InputError, examples, import_library, require
+from megabase.core.notices import notify
+from megabase.expression.sheets import as_labels, column_of, complete_rows
+from megabase.stats.linear_models import design_basis, is_estimable
+from megabase.stats.smoothing import natural_splines
+
+# A name that is not called, not a keyword argument and not part of a number or of a string.
+_NAME = re.compile(
+    r"""`([^`]+)`|"[^"]*"|'[^']*'|(?<![\w.])([^\W\d][\w.]*)(?![\w.]|\s*(?:\(|=[^=]))"""
+)
+_LITERALS = ("True", "False", "None")
+_MOST_CODES = 12
+
+
+@dataclass(frozen=True)
+class Term:
+    columns: list[int]
+    variables: frozenset[str]
+    is_factor: bool
+    """Whether it is one categorical variable alone."""
+
+
+@dataclass(frozen=True)
+class Design:
+    matrix: Floats
+    """Samples × columns. Columns may be redundant."""
+    names: list[str]
+    terms: dict[str, Term]
+    sheet: pd.DataFrame
+
+    @property
+    def rank(self) -> int:
+        return int(design_basis(self.matrix)[0].shape[1])
+
+    @property
+    def smallest_group(self) -> float:
+        """Its size, as the inverse of the highest leverage."""
+        return float(1 / (design_basis(self.matrix)[0] ** 2).sum(axis=1).max())
+
+
+@dataclass(frozen=True)
+class Contrast:
+    name: str
+    weights: Floats
+    """Rows of weights on the design's columns: one for a t-test, more for an F-test."""
+    parts: list[str]
+    """What each row estimates."""
+
+
+def usable_samples(sheet: pd.DataFrame, formula: str) -> Booleans:
+    """Which samples have every variable of the formula."""
+    return complete_rows(sheet, _variables(formula, sheet))
+
+
+def _variables(text: str, sheet: pd.DataFrame) -> list[str]:
+    names = (match[1] or match[2] for match in _NAME.finditer(text))
+    found = [column_of(sheet, name) for name in names if name and name not in _LITERALS]
+    return list(dict.fromkeys(found))
+
+
+def build_design(sheet: pd.DataFrame, formula: str, contrasts: Sequence[str] = ()) -> Design:
+    """The design of a formula as R writes it, for samples that have all its variables.
+
+    Text columns are factors with sorted levels, and so is a column whose levels a contrast names.
+    """
+    require(
+        not formula.rpartition("~")[0].strip(),
+        f"--design {formula!r} has something before the ~. Write it like '~ batch + group'.",
+    )
+    data = sheet[_variables(formula, sheet)].copy()
+    for text in contrasts:
+        if (named := _levels_named(text, data)) is not None:
+            data[named[0]] = as_labels(data[named[0]])
+    for column, values in data.items():
+        require(
+            values.nunique() > 1,
+            f"All samples have the same {column}, {examples(as_labels(values)[:1])}. "
+            "Remove it from the design.",
+        )
+    model, aliases = _evaluate(formula, data)
+
+    def spelt(text: object) -> str:
+        return re.sub(r"_column\d+_", lambda match: aliases[match[0]], str(text))
+
+    terms = {}
+    for term, columns in model.model_spec.term_indices.items():
+        variables = frozenset(aliases[a] for a in re.findall(r"_column\d+_", str(term)))
+        is_factor = len(term.factors) == 1 and term.factors[0] in model.model_spec.factor_contrasts
+        terms[spelt(term)] = Term(list(columns), variables, is_factor and len(variables) == 1)
+    matrix = np.asarray(model, dtype=np.float64)
+    require(
+        matrix.size > 0 and bool(np.isfinite(matrix).all()),
+        f"--design {formula!r} has no terms, or gives infinite or missing values. Change it.",
+    )
+    for name in terms.keys() & set(data.columns):
+        _mention_codes(data[name])
+    return Design(matrix, [spelt(name) for name in model.model_spec.column_names], terms, data)
+
+
+def _evaluate(formula: str, data: pd.DataFrame) -> tuple[Any, dict[str, str]]:
+    """formulaic's matrix, with plain aliases for columns whose names Python would not take."""
+    formulaic = import_library("formulaic", "A design formula")
+    aliases = {column: f"_column{i}_" for i, column in enumerate(data.columns)}
+
+    def aliased(match: re.Match[str]) -> str:
+        name = match[1] or match[2]
+        return aliases[column_of(data, name)] if name and name not in _LITERALS else match[0]
+
+    text = _NAME.sub(aliased, formula).replace("as.factor(", "factor(")
+    factors = {column: "category" for column, kind in data.dtypes.items() if kind.kind != "f"}
+    table = data.astype(factors).rename(columns=aliases).reset_index(drop=True)
+    context = {"ns": _natural_splines, "factor": lambda x: as_labels(x).astype("category")}
+    try:
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore")
+            model = formulaic.model_matrix(text, table, context=context, na_action="raise")
+    except (formulaic.errors.FormulaicError, ValueError, SyntaxError, TypeError) as error:
+        cause = str(error).splitlines()[0]
+        for column, alias in aliases.items():
+            cause = cause.replace(alias, column)
+        raise InputError(
+            f"--design {formula!r} cannot be used: {cause} Write it like '~ batch + group'."
+        ) from error
+    return model, {alias: column for column, alias in aliases.items()}
+
+
+def _natural_splines(x: pd.Series, df: int = 3) -> dict[int, Floats]:
+    require(1 <= df < x.nunique(), f"ns() takes df from 1 to {x.nunique() - 1} for these samples.")
+    return dict(enumerate(natural_splines(x.to_numpy(np.float64), df).T, 1))
+
+
+def _mention_codes(values: pd.Series) -> None:
+    count = values.nunique()
+    is_whole = values.dtype.kind == "f" and (values % 1 == 0).all()
+    if is_whole and count > 2 and np.ptp(values) < max(_MOST_CODES, count) and count < len(values):
+        notify(f"{values.name} enters as a number. For groups, write factor({values.name}).")
+
+
+def _levels_named(text: str, sheet: pd.DataFrame) -> tuple[str, str] | None:
+    """The column and the rest of 'column:LEVEL:BASE'; None for a term, such as 'a:b:c'."""
+    parts = text.split(":")
+    if len(parts) < 3 or all(part in sheet for part in parts):
+        return None
+    found = [column for column in sheet if column.casefold() == parts[0].casefold()]
+    return (found[0], ":".join(parts[1:])) if found else None
+
+
+def build_contrast(design: Design, text: str) -> Contrast:
+    """The contrast for 'TERM' or 'COLUMN:LEVEL:BASE'. 'A+B' is the mean of two levels."""
+    named = _levels_named(text, design.sheet)
+    name, term = _find_term(design, text if named is None else named[0])
+    if term.is_factor:
+        contrast = _between_levels(design, text, term, None if named is None else named[1])
+    else:
+        require(named is None, f"{name} has no levels in this design. Write --contrast {name!r}.")
+        weights = np.eye(len(design.names))[term.columns]
+        contrast = Contrast(text, weights, [design.names[column] for column in term.columns])
+    if not is_estimable(design.matrix, contrast.weights).all():
+        raise InputError(
+            f"{name} is confounded with {_confounders(design, name, contrast)}, so their effects "
+            "cannot be told apart. Remove a term from the design, or add samples that mix them."
+        )
+    if crossed := [n for n, other in design.terms.items() if term.variables < other.variables]:
+        notify(
+            f"The design has {crossed[0]}, so {text} is the effect where the other variable is at "
+            "its first level, or at 0."
+        )
+    return contrast
+
+
+def _find_term(design: Design, text: str) -> tuple[str, Term]:
+    def key(name: str) -> list[str]:
+        return sorted(re.sub(r"[\s`]", "", name).casefold().split(":"))
+
+    terms = {name: term for name, term in design.terms.items() if term.variables}
+    found = [name for name in terms if key(name) == key(text)] or [
+        name for name, term in terms.items() if key(":".join(term.variables)) == key(text)
+    ]
+    require(
+        len(found) == 1,
+        f"--contrast {text!r} names {'several terms' if found else 'no term'} of the design. Give "
+        f"one of {examples(terms, 12)}, or COLUMN:LEVEL:BASE.",
+    )
+    return found[0], terms[found[0]]
+
+
+def _between_levels(design: Design, text: str, term: Term, wanted: str | None) -> Contrast:
+    (column,) = term.variables
+    labels = as_labels(design.sheet[column])
+    rows = {level: int((labels == level).argmax()) for level in sorted(set(labels))}
+    levels = list(rows)
+
+    def coding(chosen: Iterable[str]) -> Floats:
+        weights = np.zeros(len(design.names))
+        weights[term.columns] = design.matrix[[rows[c] for c in chosen]][:, term.columns].mean(0)
+        return weights
+
+    pairs = [([level], levels[:1]) for level in levels[1:]]
+    if wanted is not None:
+        pairs = [_two_sides(wanted, levels, column)]
+    elif len(levels) == 2:
+        notify(f"{column}: {levels[1]} against {levels[0]}. Positive is higher in {levels[1]}.")
+    for level in dict.fromkeys(level for pair in pairs for side in pair for level in side):
+        if (size := int((labels == level).sum())) <= 2:
+            notify(f"{column} {level!r} has only {size} of the samples, so its mean is uncertain.")
+    weights = np.array([coding(level) - coding(base) for level, base in pairs])
+    return Contrast(text, weights, ["+".join(level) for level, _ in pairs])
+
+
+def _two_sides(text: str, levels: list[str], column: str) -> tuple[list[str], list[str]]:
+    for colon in re.finditer(":", text):  # A level may hold a colon or a plus itself.
+        sides = text[: colon.start()], text[colon.end() :]
+        level, base = ([side] if side in levels else side.split("+") for side in sides)
+        if {*level, *base} <= set(levels) and set(level) != set(base):
+            return level, base
+    raise InputError(
+        f"--contrast {column}:{text} must name two different levels of {column}. "
+        f"The samples have {examples(levels, 12)}."
+    )
+
+
+def _confounders(design: Design, name: str, contrast: Contrast) -> str:
+    """The terms without any one of which the contrast could be estimated."""
+    found = []
+    for other, term in design.terms.items():
+        rest = np.delete(np.arange(len(design.names)), term.columns)
+        is_candidate = other != name and term.variables
+        if is_candidate and is_estimable(design.matrix[:, rest], contrast.weights[:, rest]).all():
+            found.append(other)
+    return " and ".join(found) or "the other terms"

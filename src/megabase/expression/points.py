@@ -1,0 +1,169 @@
+"""The points to cluster: samples or features, from one matrix or from several omics."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from megabase.core.arrays import Floats, Integers
+from megabase.core.errors import InputError, plural, require
+from megabase.core.notices import note_dropped, notify
+from megabase.expression import matrices
+from megabase.expression.matrices import Matrix, MatrixSource
+from megabase.expression.sheets import join_sheet, shortened
+from megabase.io.cells import Cells
+from megabase.io.ids import match_ids
+from megabase.io.tables import Source
+from megabase.runtime.run import Run
+from megabase.stats.components import column_moments
+
+_GENES_OF_CELLS = 2000
+
+
+@dataclass(frozen=True)
+class Preparation:
+    axis: str
+    top: int | None
+    scale: bool
+    max_missing: float
+    values: list[str]
+    select: list[str]
+    id_prefix: int | None
+    layer: str | None
+    duplicates: str
+
+
+@dataclass(frozen=True)
+class Points:
+    values: Floats | sparse.csr_array
+    """Points × variables, without missing values."""
+    sheet: pd.DataFrame
+    """The points' IDs, and what the sample sheet says of them."""
+    variables: pd.Index
+
+
+def load_points(
+    sources: Sequence[MatrixSource], samples: Source | None, steps: Preparation, run: Run
+) -> Points:
+    require(bool(sources), "Give at least one matrix.")
+    require(len(steps.values) in (1, len(sources)), "Give --values once, or once for each matrix.")
+    require(
+        steps.axis == "samples" or len(sources) == 1, "Features are clustered in one matrix only."
+    )
+    kinds = steps.values * (len(sources) // len(steps.values))
+    read = [_read(source, kind, steps, run) for source, kind in zip(sources, kinds, strict=True)]
+    names = [matrices.source_name(source) for source in sources]
+    if isinstance(read[0], Cells) and len(read) == 1 and steps.axis == "samples":
+        return _of_cells(read[0], names[0], samples, steps)
+    blocks = [matrices.densified(data, name, run) for data, name in zip(read, names, strict=True)]
+    del read
+    run.require_memory(2 * sum(block.values.nbytes for block in blocks), "Preparing the matrix")
+    blocks = _shared_samples(blocks, steps.id_prefix)
+    own, sheet = _join(blocks[0].samples, "the matrices" if names[1:] else names[0], samples, steps)
+    blocks = [_prepared(block.columns(own), steps) for block in blocks]
+    if steps.axis == "features":
+        return Points(blocks[0].values, blocks[0].features.iloc[:, :0], sheet.index)
+    variables = pd.Index([name for block in blocks for name in _labels(block)])
+    if len(blocks) == 1:
+        return Points(blocks[0].values.T, sheet, variables)
+    return Points(np.vstack([_unit_variance(block.values) for block in blocks]).T, sheet, variables)
+
+
+def _labels(block: Matrix) -> pd.Index | pd.Series:
+    return block.features.get("symbol", block.features.index)
+
+
+def _read(source: MatrixSource, values: str, steps: Preparation, run: Run) -> Matrix | Cells:
+    data = matrices.read_any(
+        source, run, layer=steps.layer, strand="unstranded", duplicates=steps.duplicates
+    )
+    kind = matrices.kind_of_values(data, values)
+    if isinstance(data, Matrix):
+        run.require_memory(data.values.nbytes, "Preparing the matrix")
+        return matrices.logged(data, kind)
+    run.require_memory(0 if kind == "log" else 2 * data.matrix.data.nbytes, "Normalising the cells")
+    cells = matrices.logged_cells(data, kind, matrices.source_name(source))
+    top = _GENES_OF_CELLS if steps.top is None else steps.top
+    if top >= len(cells.genes):
+        return cells
+    variances = column_moments(cells.matrix)[1]
+    return matrices.cell_genes(cells, matrices.most_variable(variances, cells.genes, top))
+
+
+def _join(
+    ids: pd.Index, name: str, samples: Source | None, steps: Preparation
+) -> tuple[Integers, pd.DataFrame]:
+    own, sheet = join_sheet(
+        ids,
+        samples,
+        name=name,
+        select=steps.select,
+        id_prefix=steps.id_prefix,
+        duplicates=steps.duplicates,
+    )
+    require(len(own) > 1, f"{name} has only one sample to use. Clustering needs more.")
+    return own, sheet
+
+
+def _of_cells(cells: Cells, name: str, samples: Source | None, steps: Preparation) -> Points:
+    own, sheet = _join(cells.cells, name, samples, steps)
+    matrix = cells.matrix if len(own) == len(cells.cells) else cells.matrix[own]
+    if steps.scale:
+        deviations = np.sqrt(column_moments(matrix)[1]).astype(np.float32)
+        data = matrix.data / np.where(deviations > 0, deviations, 1)[matrix.indices]
+        matrix = sparse.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
+    return Points(matrix, sheet, cells.symbols)
+
+
+def _shared_samples(blocks: list[Matrix], id_prefix: int | None) -> list[Matrix]:
+    if len(blocks) == 1:
+        return blocks
+    blocks = [replace(b, samples=shortened(b.samples, id_prefix, b.name)) for b in blocks]
+    shared = blocks[0].samples
+    for block in blocks[1:]:
+        names = {"left_name": blocks[0].name, "right_name": block.name}
+        try:
+            shared = shared[
+                match_ids(shared, block.samples, noun="sample", report=False, **names)[0]
+            ]
+        except InputError as error:
+            advice = "For barcodes that start alike, give --id-prefix: 12 is a TCGA patient."
+            raise InputError(f"{error} {advice}") from None
+    everyone = dict.fromkeys(name for block in blocks for name in block.samples)
+    note_dropped("sample", "not in every matrix", (name for name in everyone if name not in shared))
+    return [block.columns(block.samples.get_indexer(shared)) for block in blocks]
+
+
+def _prepared(matrix: Matrix, steps: Preparation) -> Matrix:
+    """The features that are present and vary most, filled in and perhaps standardised."""
+    matrix = matrices.mostly_present(matrix, steps.max_missing)
+    if steps.top is not None:
+        variances = matrices.row_variances(matrix.values)
+        matrix = matrix.rows(matrices.most_variable(variances, matrix.features.index, steps.top))
+    if count := int((missing := np.isnan(matrix.values)).sum()):
+        notify(
+            f"{matrix.name}: filled in {plural(count, 'missing value')} with the feature's mean."
+        )
+        np.copyto(matrix.values, np.nanmean(matrix.values, axis=1, keepdims=True), where=missing)
+    varies = np.ptp(matrix.values, axis=1) > 0
+    require(bool(varies.any()), f"No feature of {matrix.name} varies between the samples.")
+    if steps.scale or steps.axis == "features":
+        note_dropped("feature", "constant", matrix.features.index[~varies])
+        matrix = matrix.rows(varies)
+    return replace(matrix, values=standardised(matrix.values, ddof=1)) if steps.scale else matrix
+
+
+def standardised(rows: Floats, ddof: int = 0) -> Floats:
+    """Each row as z-scores. A constant row becomes zeros."""
+    centred: Floats = rows - rows.mean(axis=1, keepdims=True)
+    spread = np.sqrt(np.einsum("ij,ij->i", centred, centred) / (rows.shape[1] - ddof))
+    centred /= np.where(spread > 0, spread, 1)[:, None]
+    return centred
+
+
+def _unit_variance(block: Floats) -> Floats:
+    """The features centred, and scaled together so that each omic weighs the same."""
+    centred = block - block.mean(axis=1, keepdims=True)
+    return np.asarray(centred / (np.linalg.norm(centred) / np.sqrt(block.shape[1] - 1)))

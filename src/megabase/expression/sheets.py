@@ -1,0 +1,133 @@
+"""The sample sheet: joined to a matrix by ID, and narrowed to the samples that are wanted."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from megabase.core.arrays import Booleans, Integers
+from megabase.core.errors import InputError, examples, plural, require
+from megabase.core.notices import note_dropped, notify
+from megabase.io.ids import match_ids
+from megabase.io.samples import read_sample_table
+from megabase.io.tables import Source, describe, find_column
+
+_ALIGNMENT = re.compile(r"^.*[/\\]|(?:[._-]?(?:Aligned|sorted\w*|markdup|out))*\.(?:[bs]|cr)am$")
+_EVENT_WORDS = {
+    **dict.fromkeys(("1", "true", "yes", "dead", "deceased", "event", "1:deceased"), 1.0),
+    **dict.fromkeys(("0", "false", "no", "alive", "living", "censored", "0:living"), 0.0),
+}
+
+
+def shortened(ids: pd.Index, id_prefix: int | None, name: str) -> pd.Index:
+    """The IDs cut to their first characters, which must still tell them apart."""
+    if id_prefix is None:
+        return ids
+    require(id_prefix >= 1, "--id-prefix must be at least 1.")
+    short = ids.str[:id_prefix]
+    alike = ids[short.duplicated(keep=False)].sort_values()
+    require(
+        len(alike) == 0,
+        f"{name} has samples that share their first {id_prefix} characters: {examples(alike, 4)}. "
+        "Raise --id-prefix, or keep one of each.",
+    )
+    return short
+
+
+def join_sheet(
+    ids: pd.Index,
+    source: Source | None,
+    *,
+    name: str,
+    select: Sequence[str] = (),
+    id_prefix: int | None = None,
+    duplicates: str = "error",
+) -> tuple[Integers, pd.DataFrame]:
+    """The positions of the IDs that are in the sheet and selected, and their rows of it.
+
+    `select` holds conditions such as 'tissue=liver,lung'. Without a sheet all IDs are kept.
+    """
+    if source is None:
+        require(not select, "--select needs a sample sheet. Give it with --samples.")
+        return np.arange(len(ids)), pd.DataFrame(index=ids)
+    sheet_name = describe(source, "samples")
+    keys = ids if id_prefix is None else ids.str[:id_prefix]
+    bare = keys.str.replace(_ALIGNMENT, "", regex=True) if keys[0].endswith("am") else keys
+    known = [*keys, *([] if bare is keys else bare)]
+    sheet = read_sample_table(source, what="samples", samples=known, duplicates=duplicates)
+    for condition in select:
+        sheet = sheet[_meets(sheet, condition, sheet_name)]
+    if bare is not keys and not keys.isin(sheet.index).any():
+        notify(f"Matched samples without their folder and suffix, as in {keys[0]!r}.")
+        keys = bare
+    else:
+        keys = shortened(ids, id_prefix, name)
+    own, theirs = match_ids(
+        keys,
+        shortened(sheet.index, id_prefix, sheet_name),
+        noun="sample",
+        left_name=name,
+        right_name=f"the selected rows of {sheet_name}" if select else sheet_name,
+    )
+    return own, sheet.iloc[theirs].set_axis(ids[own])
+
+
+def column_of(sheet: pd.DataFrame, name: str) -> str:
+    """The sheet's column of this name, in any letter case."""
+    header = sheet.iloc[:0].copy()
+    header.attrs = {"name": "The sample sheet"}
+    return find_column(header, name)
+
+
+def as_labels(values: pd.Series) -> pd.Series:
+    """A column as text, with whole numbers as they were typed. Missing stays missing."""
+    if values.dtype.kind != "f":
+        return values
+    return values.map(lambda value: f"{value:.15g}", na_action="ignore").astype(object)
+
+
+def _meets(sheet: pd.DataFrame, condition: str, name: str) -> Booleans:
+    column, sign, wanted = (part.strip() for part in condition.partition("="))
+    require(bool(column and sign), f"--select must be like tissue=liver, not {condition!r}.")
+    values = as_labels(sheet[column_of(sheet, column)])
+    levels = set(values.dropna())
+    chosen = {wanted} if wanted in levels else {part.strip() for part in wanted.split(",")}
+    require(
+        chosen <= levels,
+        f"{name} has no sample with {column} {examples(sorted(chosen - levels))}. "
+        f"The values are {examples(sorted(levels), 8)}.",
+    )
+    return np.asarray(values.isin(chosen))
+
+
+def complete_rows(sheet: pd.DataFrame, columns: Sequence[str]) -> Booleans:
+    """Which samples have a value in all these columns. The others are named."""
+    kept = np.ones(len(sheet), dtype=bool)
+    for column in columns:
+        missing = kept & sheet[column].isna().to_numpy()
+        note_dropped("sample", f"no value for {column}", sheet.index[missing])
+        kept &= ~missing
+    require(bool(kept.any()), f"No sample has values for all of {examples(columns, 8)}.")
+    return kept
+
+
+def read_survival(sheet: pd.DataFrame, time: str, event: str) -> pd.DataFrame:
+    """`time` and `event` (True or False) of the samples that have both, and a time above 0."""
+    times, events = sheet[column_of(sheet, time)], sheet[column_of(sheet, event)]
+    require(times.dtype.kind == "f", f"The survival times in {time!r} must be numbers.")
+    words = as_labels(events).str.lower()
+    if set(words.dropna()) == {"1", "2"}:
+        notify(f"Read 2 in {event!r} as an event and 1 as censored, as R does.")
+        words = words.map({"1": "0", "2": "1"})
+    unknown = events[words.notna() & ~words.isin(_EVENT_WORDS)].unique()
+    if len(unknown):
+        raise InputError(
+            f"{event!r} has {plural(len(unknown), 'value')} that cannot be read as an event: "
+            f"{examples(unknown)}. Write 1 for an event and 0 for a censored time."
+        )
+    usable = (times > 0) & words.notna()
+    reason = "from survival only: the time is missing or not above 0, or the event is missing"
+    note_dropped("sample", reason, sheet.index[~usable])
+    require(bool(usable.any()), f"No sample has both a positive {time!r} and an {event!r}.")
+    return pd.DataFrame({"time": times, "event": words.map(_EVENT_WORDS) == 1})[usable]

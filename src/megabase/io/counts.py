@@ -1,0 +1,153 @@
+"""Count tables: one matrix, or a file for each sample from HTSeq, STAR, the GDC and others."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from megabase.core.errors import examples, plural, require, require_choice
+from megabase.core.notices import note_dropped, notify
+from megabase.core.progress import progress
+from megabase.io.duplicates import resolve_duplicates
+from megabase.io.fingerprints import files_of
+from megabase.io.headers import looks_like_header, simplified
+from megabase.io.layout import open_table
+from megabase.io.matrices import LENGTHS, read_annotated_matrix
+from megabase.io.numbers import is_number
+from megabase.io.tables import (
+    Source,
+    describe,
+    find_column,
+    read_table,
+    require_filled,
+    to_numbers,
+)
+from megabase.io.text import file_kind
+
+STRANDS = ("unstranded", "forward", "reverse")
+_GDC_COLUMNS = ("unstranded", "stranded_first", "stranded_second")
+# salmon, kallisto and RSEM.
+_ESTIMATES = ("numreads", "est_counts", "expected_count")
+_TALLIES = r"__\w+|N_(?:unmapped|multimapping|noFeature|ambiguous)"
+_SUFFIXES = re.compile(
+    r"(?:[._-]?ReadsPerGene|[._-](?:gz|tsv|txt|csv|tab|out|sf|counts?|htseq|results|genes|"
+    r"featureCounts|rna_seq|augmented_star_gene_counts|star_gene_counts))+$",
+    re.IGNORECASE,
+)
+_STRANDED_RATIO = 5
+
+
+def read_counts(
+    sources: Sequence[Source], *, strand: str = "unstranded", duplicates: str = "error"
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Features × samples, and the features' `length` and `symbol` where the files give them.
+
+    Several files, or a folder's, are joined by feature. `strand` picks STAR's or the GDC's column.
+    """
+    require_choice("--strand", strand, STRANDS)
+    listed = [item for source in sources for item in files_of(source) or [source]]
+    require(bool(listed), "Give at least one matrix or count file.")
+    parts = []
+    with progress("Reading", len(listed)) as advance:
+        for source, sample in zip(listed, _sample_names(listed), strict=True):
+            parts.append(_read_one(source, sample, strand, duplicates))
+            advance(1)
+    values, features = parts[0] if len(parts) == 1 else _join(parts, listed, duplicates)
+    is_tally = values.index.str.fullmatch(_TALLIES)
+    note_dropped("row", "a tally of reads, not a feature", values.index[is_tally])
+    if is_tally.any():
+        values, features = values[~is_tally], features[~is_tally]
+    for column in values.columns:
+        if simplified(column) in LENGTHS:
+            features = features.assign(length=values[column])
+            values = values.drop(columns=column)
+    require(values.size > 0, f"{describe(listed[0], 'matrix')} has no counts. Check the file.")
+    return values, features
+
+
+def _sample_names(sources: Sequence[object]) -> list[str]:
+    """Each file's name without the tool's suffixes, or its folder's where the names are alike."""
+    paths = [Path(s) if isinstance(s, str | os.PathLike) else Path("sample") for s in sources]
+    names = [_SUFFIXES.sub("", path.name) for path in paths]
+    if "" in names or len(set(names)) < len(names):
+        folders = [path.absolute().parent.name for path in paths]
+        return folders if len(set(folders)) == len(paths) else [path.name for path in paths]
+    return names
+
+
+def _is_header(first: list[str], below: Sequence[list[str]]) -> bool:
+    return not is_number(first[-1]) or looks_like_header(first, below)
+
+
+def _holds_one_sample(path: Path) -> bool:
+    if file_kind(path) != "text":
+        return False
+    with open_table(path, _is_header) as layout:
+        if layout.names is not None:
+            names = {name.lower() for name in layout.names}
+            return not names.isdisjoint((_GDC_COLUMNS[0], *_ESTIMATES))
+        is_star = layout.width == 4 and layout.sample[0][0] == "N_unmapped"
+        is_htseq = layout.width > 1 and not any(map(is_number, layout.sample[0][1:-1]))
+        return is_star or is_htseq
+
+
+def _read_one(
+    source: Source, sample: str, strand: str, duplicates: str
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    if not (isinstance(source, Path) and _holds_one_sample(source)):
+        return read_annotated_matrix(source, what="matrix", duplicates=duplicates)
+    table = read_table(source, what="counts", header=_is_header)
+    first = table.columns[0]
+    require_filled(table, first)
+    ids = pd.Index(table[first].to_numpy(), dtype=str)
+    features = pd.DataFrame(index=ids)
+    if symbol := find_column(table, "gene_name", required=False):
+        features["symbol"] = table[symbol].to_numpy()
+    if length := find_column(table, "effective_length", "eff_length", "length", required=False):
+        features["length"] = to_numbers(table, length)
+    counts = to_numbers(table, _count_column(table, strand), allow_missing=False)
+    values = pd.DataFrame({sample: counts}, index=ids)
+    values = resolve_duplicates(values, duplicates, name=str(source), noun="row")
+    return values, features[~ids.duplicated()]
+
+
+def _count_column(table: pd.DataFrame, strand: str) -> str | int:
+    columns: list[str | int] = [1, 2, 3]
+    if table.columns[0] != 0:
+        if estimate := find_column(table, *_ESTIMATES, required=False):
+            return estimate
+        columns = [find_column(table, name) for name in _GDC_COLUMNS]
+    elif table.iloc[0, 0] != "N_unmapped":
+        return int(table.columns[-1])
+    genes = table[~table.iloc[:, 0].str.fullmatch(_TALLIES)]
+    totals = {s: np.nansum(to_numbers(genes, c)) for s, c in zip(STRANDS, columns, strict=True)}
+    for own, other in (STRANDS[1:], STRANDS[:0:-1]):
+        if totals[own] > _STRANDED_RATIO * totals[other] and strand != own:
+            notify(f"Used the {strand} counts, but the reads look stranded: try --strand {own}.")
+    return columns[STRANDS.index(strand)]
+
+
+def _join(
+    parts: list[tuple[pd.DataFrame, pd.DataFrame]], sources: Sequence[object], duplicates: str
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    index, first = parts[0][0].index, describe(sources[0], "matrix")
+    for (values, _), source in zip(parts, sources, strict=True):
+        if not values.index.equals(index):
+            odd = index.symmetric_difference(values.index)
+            odd = odd[~odd.str.fullmatch(_TALLIES)]
+            require(
+                len(odd) == 0,
+                f"{first} and {describe(source, 'matrix')} differ in "
+                f"{plural(len(odd), 'feature')}: {examples(odd)}. One may be cut off, or counted "
+                "with another annotation.",
+            )
+    joined = pd.concat([values.reindex(index) for values, _ in parts], axis=1)
+    joined = resolve_duplicates(joined.T, duplicates, name="The set of files", noun="sample").T
+    features = parts[0][1]
+    if all("length" in own for _, own in parts):
+        lengths = [own["length"].reindex(index) for _, own in parts]
+        features = features.assign(length=np.mean(lengths, axis=0))
+    return joined, features
