@@ -129,5 +129,80 @@ def first_run(folder):
     )
 
 
+def trans(folder):
+    samples = pd.read_csv(COVARIATES, sep="\t", index_col=0, nrows=0).columns
+    values = np.random.default_rng(0).normal(size=(20_000, len(samples)))
+    pd.DataFrame(values, [f"p{i}" for i in range(len(values))], samples).to_parquet(
+        folder / "random.parquet"
+    )
+    inputs = (GENOTYPES, folder / "random.parquet", COVARIATES)
+    measure(peer_python("tensorqtl"), "-m", "tensorqtl", "--help")
+    peer = tensorqtl(folder, *inputs, "--mode", "trans")
+    ours(folder, "trans")
+    timing = ours(folder, "trans", inputs=inputs)
+    both = pd.read_parquet(folder / "peer.trans_qtl_pairs.parquet").merge(
+        pd.read_parquet(folder / "trans" / "pairs"), "outer", ["phenotype_id", "variant_id"]
+    )
+    # A pair that only one side has must lie on the threshold.
+    check(log_distance(both["pval_x"].fillna(1e-5), both["pval_y"].fillna(1e-5)) < 1e-3, "pval")
+    row("trans, 20,000 phenotypes", timing, peer)
+
+
+def significant_subset(folder, step):
+    """Our cis result, and a runner of tensorQTL on an even subset of its significant genes."""
+    ours(folder, "cis")
+    table = pd.read_csv(folder / "cis" / "cis.tsv", sep="\t").iloc[:, :19]
+    significant = table[table["qval"] <= 0.05]
+    # The weakest gene sets the cut-off for further signals, so every subset has it.
+    weakest = significant.nlargest(1, "pval_beta")
+    subset = pd.concat([significant[step // 2 :: step], weakest]).drop_duplicates().sort_index()
+
+    def peer(mode):
+        timings = []
+        for rows in (weakest, weakest, subset):  # The first is a warm-up.
+            rows.to_csv(folder / "subset.txt", sep="\t", index=False)
+            flags = ("--mode", mode, "--cis_output", folder / "subset.txt")
+            timings.append(tensorqtl(folder, GENOTYPES, PHENOTYPES, COVARIATES, *flags))
+        return scaled_up(timings[1], 1, timings[2], len(subset), len(significant))
+
+    return peer
+
+
+def independent(folder):
+    peer = significant_subset(folder, 15)("cis_independent")
+    timing = ours(folder, "independent", "--cis", folder / "cis")
+    theirs = pd.read_csv(folder / "peer.cis_independent_qtl.txt.gz", sep="\t")
+    own = pd.read_csv(folder / "independent" / "independent.tsv", sep="\t")
+    check(
+        len(theirs.merge(own, on=["phenotype_id", "variant_id", "rank"])) >= 0.95 * len(theirs),
+        "signals",
+    )
+    row("independent signals, 10,000 permutations", timing, peer)
+
+
+def finemap(folder):
+    peer = significant_subset(folder, 8)("cis_susie")
+    timing = ours(folder, "finemap", "--cis", folder / "cis")
+    both = pd.read_parquet(folder / "peer.SuSiE_summary.parquet").merge(
+        pd.read_parquet(folder / "finemap" / "pairs"), on=["phenotype_id", "variant_id"]
+    )
+    check((both["pip_x"] - both["pip_y"]).abs().quantile(0.99) < 1e-2, "pip")
+    row("fine-mapping, the significant genes", timing, peer)
+
+
+def interaction(folder):
+    flags = ("--interaction", DATA / "qtl" / "interaction.tsv")
+    peer = tensorqtl_on_subset(
+        folder, GENOTYPES, PHENOTYPES, COVARIATES, "--mode", "cis_nominal", *flags, step=10
+    )
+    timing = ours(folder, "interaction", *flags)
+    both = pd.read_csv(folder / "peer.cis_qtl_top_assoc.txt.gz", sep="\t").merge(
+        pd.read_csv(folder / "interaction" / "top.tsv", sep="\t"), on="phenotype_id"
+    )
+    check(log_distance(both["pval_gi_x"], both["pval_gi_y"]) < 1e-2, "pval_gi")
+    check((both["tests_emt_x"] / both["tests_emt_y"] - 1).abs().max() < 0.01, "tests_emt")
+    row("interaction with eigenMT", timing, peer)
+
+
 if __name__ == "__main__":
-    main([cis, dosages, nominal, first_run])
+    main([cis, dosages, nominal, first_run, trans, independent, interaction, finemap])

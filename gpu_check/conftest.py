@@ -69,7 +69,10 @@ def _card_limits():
 
     square = torch.randn(8192, 8192, dtype=torch.float16, device=DEVICE)
     source, target = torch.empty(2, 1 << 29, dtype=torch.uint8, device=DEVICE)
-    product, copy = _best_seconds(lambda: square @ square), _best_seconds(lambda: target.copy_(source))
+    product, copy = (
+        _best_seconds(lambda: square @ square),
+        _best_seconds(lambda: target.copy_(source)),
+    )
     return 2 * 8192**3 / product, 2 * len(source) / copy
 
 
@@ -78,7 +81,9 @@ def pytest_terminal_summary(terminalreporter):
     write(f"\nOn {device_name(DEVICE)}")
     if DEVICE != "cpu":
         rate, bandwidth = _card_limits()
-        write(f"Measured limits: {rate / 1e12:.0f} TFLOP/s in half precision, {bandwidth / 1e9:.0f} GB/s")
+        write(
+            f"Measured limits: {rate / 1e12:.0f} TFLOP/s in half precision, {bandwidth / 1e9:.0f} GB/s"
+        )
     write("\n| Work | Path | Seconds | Share of the limit |\n| --- | --- | --- | --- |")
     for work, path, seconds, flops, bytes_moved in _rows:
         share = ""

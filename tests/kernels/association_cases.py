@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from megabase.kernels.association import Permutations, Scan
+from megabase.kernels.association import Permutations, Phenotypes, Scan
 from megabase.kernels.association.interface import R2_ERROR
 from megabase.kernels.dosage_summary import impute_and_summarise
 from megabase.simulate.cohort import simulate_cohort
@@ -53,7 +53,7 @@ class Case:
 
     def check_pairs(self, block, count=137):
         phenotypes = self.unit(self.rng.normal(size=(self.samples, count)))
-        r2, single = (self.genotypes @ phenotypes) ** 2, phenotypes.astype(np.float32)
+        r2, single = (self.genotypes @ phenotypes) ** 2, Phenotypes(phenotypes.astype(np.float32))
         np.testing.assert_allclose(
             block.maxima(single, self.scale), r2.max(axis=0), rtol=R2_ERROR / 2
         )

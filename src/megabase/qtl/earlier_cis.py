@@ -91,16 +91,12 @@ class EarlierCis:
         for name in ("covariates", "paired_covariate"):
             if (name in before["inputs"]) != (name in now["inputs"]):
                 flag, used = name.replace("_", "-"), name in before["inputs"]
-                notify(
-                    f"Check --{flag}: the cis mapping was run {'with' if used else 'without'} it, and this run is not."
-                )
+                notify(f"Check --{flag}: only {'the cis mapping' if used else 'this run'} has it.")
         for name in ("window", "maf"):
             if before["parameters"][name] != now["parameters"].get(
                 name, before["parameters"][name]
             ):
-                notify(
-                    f"Check --{name}: the cis mapping's thresholds hold for {before['parameters'][name]}."
-                )
+                notify(f"Check --{name}: the cis mapping had {before['parameters'][name]}.")
 
     def group_ids(self, groups: Groups | None, study: Study) -> pd.Series | None:
         chosen = self.groups if groups is None else groups
@@ -148,7 +144,8 @@ class EarlierCis:
         absent = np.delete(ids, theirs)
         if len(absent):
             notify(
-                f"The phenotypes lack {plural(len(absent), 'row')} of the cis result: {examples(absent)}."
+                f"The phenotypes lack {plural(len(absent), 'row')} of the cis result: "
+                f"{examples(absent)}."
             )
         sizes = find_column(text, "group_size", required=False)
         if by_group and sizes is not None and to_numbers(text, sizes)[theirs].max() > 1:

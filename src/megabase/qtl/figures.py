@@ -155,7 +155,10 @@ def locus_plots(views: Sequence[LocusView]) -> Plot:
             figure.colorbar(points, ax=left, label="r² with the lead", pad=0.01)
             _genotype_plot(right, view)
 
-    caption = "The diamond is the lead and the dotted line the start site. On the right, the covariates' effects are removed."
+    caption = (
+        "The diamond is the lead and the dotted line the start site. "
+        "On the right, the covariates' effects are removed."
+    )
     return Plot("The strongest loci", caption, draw, (10, 2.3 * len(views)))
 
 

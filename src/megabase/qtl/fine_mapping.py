@@ -167,7 +167,7 @@ class _Model:
         )
 
     def purity(self, members: Integers, least: float) -> float:
-        """The smallest absolute correlation in a set, or any value below `least` if there is one."""
+        """The smallest absolute correlation in a set, or else any that is below `least`."""
         rows = np.unique(self.stand_in[members])
         # A diffuse set is exposed by a few of its variants, taken from end to end.
         for some in (rows[:: -(-len(rows) // _PURITY_ROWS)], rows):
@@ -267,7 +267,8 @@ def finemap(
         count = int(summary["credible_sets"].sum())
         run.summarise(loci=len(summary), credible_sets=count)
         say(
-            f"{plural(count, 'credible set')} at {sets['locus_id'].nunique():,} of {len(summary):,} loci."
+            f"{plural(count, 'credible set')} at {sets['locus_id'].nunique():,} "
+            f"of {len(summary):,} loci."
         )
         write_report(run, lambda: finemap_page(run, sets, summary, pairs))
         return FinemapResult(sets, summary, pairs, skipped, run.record)

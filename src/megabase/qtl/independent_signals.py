@@ -142,7 +142,7 @@ def independent(
         cut_off = float(significant["neg_log10_pval_beta"].min())
         if len(significant):
             notify(
-                f"A signal needs pval_beta ≤ {10**-cut_off:.3g}, the largest of a significant locus."
+                f"A signal needs pval_beta ≤ {10**-cut_off:.3g}, the largest that is significant."
             )
         units = [
             IndependentUnit(study.staged, own, permutations, run.seed, cut_off, max_signals)
@@ -194,7 +194,8 @@ def _warn(
     capped = signals.loc[signals["forward_signals"] == max_signals, "phenotype_id"].unique()
     if len(capped) and max_signals > 1:
         notify(
-            f"{plural(len(capped), 'phenotype')} reached --max-signals {max_signals}: {examples(capped)}."
+            f"{plural(len(capped), 'phenotype')} reached --max-signals {max_signals}: "
+            f"{examples(capped)}."
         )
     if len(leads):
         both = leads.merge(significant, on="locus", suffixes=("", "_cis"))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from megabase.core.arrays import Integers
-from megabase.core.errors import plural, require
+from megabase.core.errors import require
 from megabase.core.notices import say
 from megabase.io.genotypes import GenotypeSource
 from megabase.io.parquet_folder import parquet_stream
@@ -225,9 +225,7 @@ def interaction(
         pairs = None if top_only else publish_pairs(run, parts)
         significant = int((table["pval_adj_bh"] <= fdr).sum())
         run.summarise(tested=len(table), significant=significant)
-        say(
-            f"{significant:,} of {plural(len(table), 'group' if groups is not None else 'phenotype')} have an interaction at FDR {fdr:g}."
-        )
+        say(f"{significant:,} of the {len(table):,} tested have an interaction at FDR {fdr:g}.")
         write_report(
             run, lambda: interaction_page(run, study, top, [p.array("counts") for p in parts])
         )

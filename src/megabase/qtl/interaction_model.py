@@ -68,7 +68,7 @@ class InteractionModel:
         return np.asarray(self.region.status == Status.TESTED)
 
     def cross_products(self, phenotypes: Floats, start: int, stop: int) -> Floats:
-        """Variants × effects × phenotypes, for projected phenotypes of unit length (samples × m)."""
+        """Variants × effects × m, for projected phenotypes of unit length (samples × m)."""
         result = np.empty((stop - start, 1 + 2 * self.count, phenotypes.shape[1]))
         result[:, self._genetic] = self._products(phenotypes, start, stop)
         result[:, 1 : 1 + self.count] = self._terms.T @ phenotypes

@@ -145,9 +145,7 @@ def nominal(
             significant = _with_thresholds(join_tables(parts, "significant"), leads, loci)
             run.write_table(SIGNIFICANT, significant)
             run.summarise(significant_pairs=len(significant))
-            say(
-                f"{plural(len(significant), 'pair')} in {plural(significant['phenotype_id'].nunique(), 'phenotype')} pass FDR {chosen['fdr']:g}."
-            )
+            say(f"{plural(len(significant), 'pair')} pass at FDR {chosen['fdr']:g}.")
         write_report(
             run, lambda: nominal_page(run, [part.array("counts") for part in parts], significant)
         )
@@ -155,7 +153,7 @@ def nominal(
 
 
 def _significant_loci(leads: pd.DataFrame, fdr: float) -> pd.DataFrame:
-    """Thresholds live on the true_df scale: taken there, a lead passes exactly when its gene does."""
+    """On the true_df scale, where thresholds live, a lead passes exactly when its gene does."""
     leads = leads.assign(pval_nominal_threshold=nominal_thresholds(leads, fdr))
     leads = leads[(leads["qval"] <= fdr) & (leads["locus"] >= 0)].set_index("locus")
     # The lead's own p-value matters only where rounding or underflow has put it past the threshold.

@@ -46,7 +46,7 @@ def top_rows(title: str, rows: pd.DataFrame, by: str, columns: Sequence[str]) ->
 
 
 def start_site_distance(study: Study, leads: pd.DataFrame) -> tuple[Floats, str]:
-    """Each lead's distance from its phenotype's start site, and a caption that says how it is signed."""
+    """Each lead's distance from its start site, and a caption that says how it is signed."""
     distance = leads["start_distance"].to_numpy()
     if "strand" not in study.phenotypes:
         return distance, "Along the genome, from the first base of each phenotype."

@@ -60,7 +60,7 @@ def permute_leads(
     for windows, row, r2 in zip(loci, maxima, observed, strict=True):
         _recount_close_calls(region, windows, permutations, row, r2)
     exceeding = (maxima >= observed[:, None] * (1 - TIE)).sum(axis=1)
-    null = fit_beta_null(maxima, np.array([window.trait.df for window, _ in leads]))
+    null = fit_beta_null(maxima, np.array([window.trait.df for window, _ in leads]), region.backend)
     columns = {"pval_perm": (exceeding + 1) / (count + 1), **beta_columns(null, observed)}
     return [
         describe_pair(region, *lead)

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Unpack
 
 import numpy as np
@@ -24,7 +25,7 @@ from megabase.qtl.results import PAIRS, TransResult
 from megabase.qtl.significance import DEFAULT_FDR, check_options, q_values
 from megabase.qtl.study import Study, genotype_input, load_study
 from megabase.qtl.trans_null import EMPIRICAL_PAIRS_FILE, TransNull
-from megabase.qtl.trans_panel import stage_panels
+from megabase.qtl.trans_panel import forget_panels, stage_panels
 from megabase.qtl.trans_scan import BYTES_PER_PAIR, TransUnit, trans_columns
 from megabase.report import write_report
 from megabase.runtime.options import RunOptions
@@ -135,12 +136,14 @@ def trans(
             )
         finally:
             forget_permutations()
+            forget_panels()
         _tally(run, parts)
         genes = null = None
         if permutations:
             fitted = TransNull(study, parts, [chromosome for chromosome, _, _ in blocks])
             fitted.annotate_pairs()
             genes, null = _gene_table(run, fitted, fdr, qvalue_lambda), fitted.table
+            forget_panels()
             run.write_table(NULL, null)
             without = study.phenotypes.index[np.concatenate(members)].difference(
                 genes["phenotype_id"]
@@ -165,7 +168,7 @@ def _blocks(study: Study) -> list[tuple[int, int, int]]:
         bounds = (
             np.linspace(rows.start, rows.stop, -(-len(rows) // longest) + 1).astype(int).tolist()
         )
-        blocks += [(number, start, stop) for start, stop in zip(bounds, bounds[1:], strict=False)]
+        blocks += [(number, start, stop) for start, stop in pairwise(bounds)]
     return blocks
 
 
@@ -213,13 +216,12 @@ def _check_permutations(study: Study, panel_count: int, not_normal: Sequence[str
     )
     if not_normal:
         notify(
-            f"{plural(len(not_normal), 'phenotype')} far from inverse-normal ({examples(not_normal)}): "
-            "the permutation null does not hold for them. Transform them with qtl prepare."
+            f"{plural(len(not_normal), 'phenotype')} far from inverse-normal "
+            f"({examples(not_normal)}): the permutation null does not hold for them. "
+            "Transform them with qtl prepare."
         )
     if panel_count > 1:
-        notify(
-            f"Missing values make {panel_count:,} sets of samples, and each needs a null of its own."
-        )
+        notify(f"Missing values make {panel_count:,} sets of samples, each with its own null.")
 
 
 def _needs(study: Study, threshold: float, permutations: int, panel_count: int) -> Needs:

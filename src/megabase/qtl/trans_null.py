@@ -22,6 +22,7 @@ from megabase.qtl.study import Study
 from megabase.qtl.trans_panel import Panel, panels
 from megabase.qtl.trans_scan import TRANS_NAMES
 from megabase.qtl.windows import TIE, effects
+from megabase.runtime.backend import Backend
 from megabase.runtime.units import Part
 from megabase.stats.permutation_null import BetaNull, fit_beta_null
 from megabase.stats.projection import residuals
@@ -79,7 +80,9 @@ class TransNull:
                     )
                 )
         self.table = pd.DataFrame(described, columns=["chrom", "n", "df"])
-        self._fit = fit_beta_null(np.array(self._maxima), self.table["df"].to_numpy(np.float64))
+        self._fit = fit_beta_null(
+            np.array(self._maxima), self.table["df"].to_numpy(np.float64), Backend()
+        )
         self.table = self.table.assign(
             beta_shape1=self._fit.shape1, beta_shape2=self._fit.shape2, true_df=self._fit.true_df
         )

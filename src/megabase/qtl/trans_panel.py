@@ -8,6 +8,7 @@ from scipy import special
 
 from megabase.core.arrays import Floats, Integers
 from megabase.core.errors import require
+from megabase.kernels.association import Phenotypes
 from megabase.qtl.design import (
     CONSTANT,
     EXPLAINED,
@@ -36,7 +37,7 @@ class Panel:
     """In the staged study."""
     residuals: Floats
     """phenotypes × samples, float64, projected and of unit length."""
-    columns: Floats
+    columns: Phenotypes
     """The same as samples × phenotypes, in the run's precision."""
     lengths: Floats
 
@@ -48,7 +49,7 @@ def normal_scores(samples: int) -> Floats:
 
 
 def stage_panels(run: Run, study: Study) -> tuple[list[Integers], list[Skipped], list[str]]:
-    """Stage the panels. Returns each one's rows, the skipped phenotypes, and those far from normal."""
+    """Returns each panel's rows, the skipped phenotypes, and those far from normal."""
     values, ids = study.staged.array("values"), study.phenotypes.index
     run.require_memory(values.nbytes * 5 // 2, "Projecting the phenotypes", "split the phenotypes")
     projected, lengths = np.zeros(values.shape), np.empty(len(values))
@@ -92,6 +93,20 @@ def stage_panels(run: Run, study: Study) -> tuple[list[Integers], list[Skipped],
     return members, skipped, not_normal
 
 
+# The current study's panels, so that a device is sent each only once and not for every block.
+_sent: dict[tuple[StagedStudy, int], Phenotypes] = {}
+
+
+def forget_panels() -> None:
+    _sent.clear()
+
+
+def _phenotypes(study: StagedStudy, number: int, columns: Floats) -> Phenotypes:
+    if number == 0 and (study, number) not in _sent:
+        forget_panels()
+    return _sent.setdefault((study, number), Phenotypes(columns))
+
+
 def panels(study: StagedStudy) -> Iterator[Panel]:
     """The staged panels. Their large arrays are mapped, and so shared between units."""
     names = ("bounds", "present", "rows", "residuals", "columns", "lengths")
@@ -102,5 +117,10 @@ def panels(study: StagedStudy) -> Iterator[Panel]:
         own, design = slice(bounds[number], bounds[number + 1]), Design.of(study, mask)
         samples = slice(len(design.samples))
         yield Panel(
-            number, design, rows[own], projected[own, samples], columns[samples, own], lengths[own]
+            number,
+            design,
+            rows[own],
+            projected[own, samples],
+            _phenotypes(study, number, columns[samples, own]),
+            lengths[own],
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -109,7 +110,7 @@ class TransUnit:
             max(int(result_bytes / expected), 1),
         )
         bounds = np.linspace(self.start, self.stop, -(-self.size // rows) + 1).astype(int).tolist()
-        return zip(bounds, bounds[1:], strict=False)
+        return pairwise(bounds)
 
     def _scan(self, region: Region, panel: Panel, state: "_State") -> Iterator[Columns]:
         found = (

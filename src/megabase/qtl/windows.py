@@ -38,7 +38,7 @@ class Window:
 
 
 def effects(r: Floats, length_ratio: Floats, df: int) -> dict[str, Array]:
-    """Slope, standard error and p-value from r and |projected phenotype| / |projected genotype|."""
+    """Slope, standard error and p-value from r and the ratio of projected lengths, |y| / |g|."""
     r2 = np.minimum(r * r, LARGEST_R2)
     log_p = log_p_of_r2(r2, df)
     return {

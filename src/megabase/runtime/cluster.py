@@ -7,7 +7,7 @@ their own parts there, so a worker that dies costs no more than the units it was
 import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -18,7 +18,7 @@ from megabase.core.errors import ResourceError, import_library, plural
 from megabase.core.memory import LIBRARY_BYTES, require_memory
 from megabase.core.notices import say
 from megabase.runtime.backend import Backend
-from megabase.runtime.devices import gpu_count, resolve_device
+from megabase.runtime.devices import gpu_count, resolve_device, true_float32
 from megabase.runtime.local import share_out
 from megabase.runtime.options import Settings
 from megabase.runtime.threads import limit_threads
@@ -70,7 +70,7 @@ def run_on_cluster(
             for rank, unit in enumerate(units)
         }
         try:
-            for future in distributed.as_completed(futures):
+            for future in distributed.as_completed(futures, loop=client.loop):
                 future.result()
                 done(futures[future])
         except distributed.KilledWorker:
@@ -141,7 +141,7 @@ def _connect(distributed: Any, scheduler: str) -> Any:
     is_file = Path(scheduler).is_file()
     if not is_file and ":" not in scheduler:
         raise ResourceError(
-            f"--scheduler {scheduler} is neither a file nor an address such as tcp://HOST:8786."
+            f"--scheduler {scheduler} is neither a file nor an address like tcp://HOST:8786."
         )
     try:
         return distributed.Client(
@@ -162,6 +162,31 @@ def _slots(job: _Job, count: int) -> threading.Semaphore:
     return threading.Semaphore(count)
 
 
+class _ProcessSettings:
+    """Set by the first unit that starts on a worker, and put back by the last that ends."""
+
+    def __init__(self) -> None:
+        self._lock, self._units, self._stack = threading.Lock(), 0, ExitStack()
+
+    @contextmanager
+    def held(self, device: str, threads: int) -> Iterator[None]:
+        with self._lock:
+            if self._units == 0:
+                self._stack.enter_context(limit_threads(threads))
+                self._stack.enter_context(true_float32(device))
+            self._units += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._units -= 1
+                if self._units == 0:
+                    self._stack.close()
+
+
+_worker_settings = _ProcessSettings()
+
+
 def _on_worker(unit: Unit, job: _Job) -> None:
     from distributed import get_worker
 
@@ -180,5 +205,5 @@ def _on_worker(unit: Unit, job: _Job) -> None:
     turn = worker.name % len(job.devices) if isinstance(worker.name, int) else 0
     device = resolve_device(job.devices[turn])
     slots, backend = _shares(job, device, job.threads or worker.state.nthreads, memory)
-    with _slots(job, slots), limit_threads(backend.threads):
+    with _slots(job, slots), _worker_settings.held(device, backend.threads):
         execute(unit, backend, job.folder)

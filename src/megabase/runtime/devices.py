@@ -2,6 +2,8 @@
 
 import ctypes
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from megabase.core.errors import ResourceError, plural
@@ -30,6 +32,27 @@ def resolve_device(requested: str) -> str:
             "Check the driver and that PyTorch is a CUDA build, or use --device cpu."
         )
     return f"cuda:{index}"
+
+
+@contextmanager
+def true_float32(device: str) -> Iterator[None]:
+    """Keep TF32, which some containers switch on for everyone, out of float32 products."""
+    if device == "cpu":
+        yield
+        return
+    import torch
+
+    try:
+        before = torch.get_float32_matmul_precision()
+    except RuntimeError:  # The caller set it by back end, which this function cannot tell.
+        before = "high"
+    if before != "highest":
+        torch.set_float32_matmul_precision("highest")
+    try:
+        yield
+    finally:
+        if before != "highest":
+            torch.set_float32_matmul_precision(before)
 
 
 def device_name(device: str) -> str:

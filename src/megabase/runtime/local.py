@@ -11,7 +11,7 @@ from megabase.runtime.threads import limit_threads
 from megabase.runtime.units import Needs, Unit, execute
 
 # While one unit waits for the card, the others read and prepare their input.
-_UNITS_PER_GPU = 4
+_UNITS_PER_GPU = 6
 
 
 def share_out(backend: Backend, needs: Needs, unit_count: int) -> tuple[int, Backend]:

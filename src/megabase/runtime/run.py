@@ -26,7 +26,7 @@ from megabase.io.writing import write_table
 from megabase.runtime import record as records
 from megabase.runtime.backend import FALLBACK, Backend
 from megabase.runtime.cluster import least_memory, run_on_cluster
-from megabase.runtime.devices import device_name, resolve_device
+from megabase.runtime.devices import device_name, resolve_device, true_float32
 from megabase.runtime.folder import WORK, OutputFolder, parts_folder
 from megabase.runtime.local import run_here
 from megabase.runtime.options import RunOptions, Settings
@@ -258,6 +258,7 @@ def start_run(
         folder = OutputFolder(path)
         stack.callback(folder.release)
         stack.enter_context(limit_threads(settings.threads))
+        stack.enter_context(true_float32(record["device"]))
         run = Run(settings, folder, record, notes)
         run._claim([file for source in given.values() for file in files_of(source)])
         try:

@@ -27,11 +27,13 @@ class Shards:
         for folder, record in zip(folders, records, strict=True):
             require(
                 record["identity"] == first["identity"],
-                f"{folder} belongs to another run than {folders[0]}: it differs in {differences(record, first)}.",
+                f"{folder} belongs to another run than {folders[0]}: "
+                f"it differs in {differences(record, first)}.",
             )
             require(
                 record["shard"]["count"] == count,
-                f"{folder} is one of {record['shard']['count']} shards, and {folders[0]} one of {count}.",
+                f"{folder} is one of {record['shard']['count']} shards, "
+                f"and {folders[0]} one of {count}.",
             )
         indices = [record["shard"]["index"] for record in records]
         for index, times in Counter(indices).items():
@@ -49,7 +51,8 @@ class Shards:
         """Check that the run that joins the shards is still theirs, and note where they ran."""
         require(
             record["identity"] == self.records[0]["identity"],
-            f"Since the shards were run there is a change in {differences(self.records[0], record)}. "
+            f"Since the shards were run there is a change in "
+            f"{differences(self.records[0], record)}. "
             "Restore that, or run the shards again.",
         )
         record["merged_from"] = [
@@ -82,6 +85,6 @@ def _shard_record(folder: Path) -> Record:
     parts = parts_folder(folder, record["identity"])
     require(
         all((parts / unit).is_dir() for unit in record["shard"]["units"]),
-        f"{name} has lost results. Copy the folder with its hidden .work, or run its command again.",
+        f"{name} has lost results. Copy the folder with its hidden .work, or run it again.",
     )
     return record

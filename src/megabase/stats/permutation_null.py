@@ -11,6 +11,8 @@ import numpy as np
 from scipy import special
 
 from megabase.core.arrays import Booleans, Floats
+from megabase.kernels.grid_moments import grid_moments
+from megabase.runtime.backend import Backend
 from megabase.stats.tails import log_beta_cdf, log_p_of_r2
 
 _NODES = 160
@@ -39,12 +41,14 @@ class BetaNull:
         return at_true_df, log_beta_cdf(at_true_df, self.shape1, self.shape2)
 
 
-def fit_beta_null(maxima: Floats, df: Floats) -> BetaNull:
+def fit_beta_null(maxima: Floats, df: Floats, backend: Backend) -> BetaNull:
     """Fit nulls from each permutation's largest r² (nulls × permutations) and nominal `df`."""
-    r2, weights, varies = _on_grid(maxima)
+    maxima = np.clip(maxima, *_R2_RANGE, dtype=np.float64)
+    low, high = special.logit(maxima.min(axis=1)), special.logit(maxima.max(axis=1))
+    varies = high - low > _LEAST_SPREAD
     fitted = np.full((3, len(maxima)), np.nan)
     if varies.any():
-        r2, weights = r2[varies], weights[varies]
+        r2, weights = _on_grid(maxima[varies], low[varies], high[varies], backend)
         with np.errstate(all="ignore"):
             true_df = _true_df(r2, weights, np.asarray(df, dtype=np.float64)[varies])
             shapes = _beta_shapes(log_p_of_r2(r2, true_df[:, None]), weights)
@@ -53,31 +57,16 @@ def fit_beta_null(maxima: Floats, df: Floats) -> BetaNull:
     return BetaNull(*fitted)
 
 
-def _on_grid(maxima: Floats) -> tuple[Floats, Floats, Booleans]:
+def _on_grid(maxima: Floats, low: Floats, high: Floats, backend: Backend) -> tuple[Floats, Floats]:
     """Nodes and weights (nulls × nodes) whose sums equal means over the maxima, to about 1e-7."""
-    nodes, weights = np.empty((2, len(maxima), _NODES))
-    varies = np.zeros(len(maxima), dtype=bool)
     cells = _NODES - len(_STENCIL) + 1
-    for null, row in enumerate(maxima):
-        clipped = np.clip(row.astype(np.float64), *_R2_RANGE)
-        logit = np.log(clipped / (1 - clipped))
-        low, high = logit.min(), logit.max()
-        varies[null] = high - low > _LEAST_SPREAD
-        if not varies[null]:
-            continue
-        step = (high - low) / cells
-        place = (logit - low) / step
-        cell = np.minimum(place.astype(np.intp), cells - 1)
-        offset = place - cell
-        power, moments = np.ones_like(offset), np.empty((len(_STENCIL), cells))
-        for moment in moments:
-            moment[:] = np.bincount(cell, power, cells)
-            power *= offset
-        weights[null] = 0
-        for shift, share in enumerate(_LAGRANGE.T @ moments / len(row)):
-            weights[null, shift : shift + cells] += share
-        nodes[null] = special.expit(low + step * (np.arange(_NODES) + _STENCIL[0]))
-    return nodes, weights, varies
+    step = (high - low) / cells
+    moments = grid_moments(maxima, low, step, (len(_STENCIL), cells), backend)
+    shares, weights = _LAGRANGE.T @ moments / maxima.shape[1], np.zeros((len(maxima), _NODES))
+    for shift in range(len(_STENCIL)):
+        weights[:, shift : shift + cells] += shares[:, shift]
+    nodes = low[:, None] + step[:, None] * (np.arange(_NODES) + _STENCIL[0])
+    return special.expit(nodes), weights
 
 
 def _moment_shapes(log_p: Floats, weights: Floats) -> tuple[Floats, Floats]:

@@ -1,6 +1,7 @@
 """The association kernel on a CPU: a walk along the linkage instead of a dense product."""
 
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import TypeVar
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from megabase.core.arrays import Floats, Integers
 from megabase.core.lazy import lazy
 from megabase.kernels.association import walk
-from megabase.kernels.association.interface import TILE, Block, Permutations, Scan
+from megabase.kernels.association.interface import TILE, Block, Permutations, Phenotypes, Scan
 from megabase.kernels.association.linkage import LOOKBACK, Plan, direct_steps, plan_walk
 from megabase.kernels.association.repeats import share_pairs
 from megabase.kernels.association.walk import LANES
@@ -49,10 +50,10 @@ class WalkBlock:
             scan, own = task[0], slice(bounds[task[1]], bounds[task[1] + 1])
             self._scan(plan, scans[scan], permutations.tiles[own], r2[scan, own])
 
-        thread_map(run, np.ndindex(len(scans), shares), self.backend.threads)  # type: ignore[arg-type]
+        thread_map(run, product(range(len(scans)), range(shares)), self.backend.threads)
         return r2.reshape(len(scans), -1)[:, : permutations.count]
 
-    def maxima(self, phenotypes: Floats, scale: Floats) -> Floats:
+    def maxima(self, phenotypes: Phenotypes, scale: Floats) -> Floats:
         plan = self._plan
         if plan is None:
             return self._dense.maxima(phenotypes, scale)
@@ -60,10 +61,10 @@ class WalkBlock:
         tiles = self._each_tile(
             plan, phenotypes, lambda table, _: walk.maxima(table, plan.steps, plan.slabs, weights)
         )
-        return np.concatenate(tiles)[: phenotypes.shape[1]].astype(np.float64) ** 2
+        return np.concatenate(tiles)[: phenotypes.count].astype(np.float64) ** 2
 
     def pairs_above(
-        self, phenotypes: Floats, scale: Floats, r2: Floats
+        self, phenotypes: Phenotypes, scale: Floats, r2: Floats
     ) -> tuple[Integers, Integers]:
         plan = self._plan
         if plan is None:
@@ -119,15 +120,15 @@ class WalkBlock:
         )
 
     def _each_tile(
-        self, plan: Plan, phenotypes: Floats, reduce: Callable[[Floats, int], Result]
+        self, plan: Plan, phenotypes: Phenotypes, reduce: Callable[[Floats, int], Result]
     ) -> list[Result]:
-        samples, count = phenotypes.shape
+        samples, count = phenotypes.columns.shape
 
         def run(columns: Integers) -> list[Result]:
             table, results = _table(plan), []
             for column in columns:
                 self.backend.check_stop()
-                tile = phenotypes[:, column : column + LANES]
+                tile = phenotypes.columns[:, column : column + LANES]
                 table[:samples, : tile.shape[1]] = tile
                 results.append(reduce(table, int(column)))
             return results

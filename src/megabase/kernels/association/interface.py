@@ -5,6 +5,7 @@ projected genotype. The genotypes themselves therefore need no projection. A sca
 variant out. Single-precision r² is within `R2_ERROR` of the float64 value, relative to a maximum.
 """
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -53,6 +54,19 @@ class Permutations:
         return self.tiles[which // TILE, :, which % TILE].T
 
 
+@dataclass(frozen=True, eq=False)
+class Phenotypes:
+    """Samples × phenotypes, projected and of unit length, with any copy that a device keeps."""
+
+    columns: Floats
+    on_device: dict[str, Any] = field(default_factory=dict)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def count(self) -> int:
+        return int(self.columns.shape[1])
+
+
 @dataclass(frozen=True)
 class Scan:
     """One phenotype against the block's variants from `start` on."""
@@ -84,10 +98,10 @@ class Block(Protocol):
     def permutation_maxima(self, scans: Sequence[Scan], permutations: Permutations) -> Floats:
         """The largest r² of each permuted, then projected phenotype: scans × permutations."""
 
-    def maxima(self, phenotypes: Floats, scale: Floats) -> Floats:
-        """Each phenotype's largest r². `phenotypes` is samples × m, projected, of unit length."""
+    def maxima(self, phenotypes: Phenotypes, scale: Floats) -> Floats:
+        """Each phenotype's largest r²."""
 
     def pairs_above(
-        self, phenotypes: Floats, scale: Floats, r2: Floats
+        self, phenotypes: Phenotypes, scale: Floats, r2: Floats
     ) -> tuple[Integers, Integers]:
         """Variant and phenotype indices, in any order, of the pairs above each phenotype's `r2`."""

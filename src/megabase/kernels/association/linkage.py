@@ -152,7 +152,7 @@ def _mismatches(left: Integers, parent: Integers) -> tuple[Any, Any, Any]:
 def _pursue(
     left: Integers, compared: int, codes: Integers, count: int, parents: Integers, signs: Floats
 ) -> float:
-    """Greedily take recent variants out of `left`. Fills parents and signs; returns the constant."""
+    """Greedily take recent variants out of `left`. Fills parents and signs; returns the shift."""
     shift = 0.0
     remaining = 0
     for sample in range(len(left)):

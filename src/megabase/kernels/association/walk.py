@@ -134,9 +134,8 @@ def permutation_maxima(
     for tile in range(len(orders)):
         for lane in range(0, orders.shape[2], LANES):
             for sample in range(len(values)):
-                row, order = table[sample], orders[tile, sample, lane:]
                 for k in range(LANES):
-                    row[k] = values[order[k]]
+                    table[sample, k] = values[orders[tile, sample, np.uint64(lane + k)]]
             _project(table, onto, back, loadings)
             lengths = _lengths_squared(table, len(values), squares)
             largest[:] = 0
