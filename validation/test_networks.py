@@ -211,8 +211,9 @@ def words_and_numbers(path):
         values = np.load(path)
         return (values.shape, values.dtype), values
     if path.suffix == ".mat":
-        ((name, values),) = (item for item in loadmat(path).items() if item[0][0] != "_")
-        return (name, values.shape), values
+        found = {name: value for name, value in loadmat(path).items() if name[0] != "_"}
+        shapes = {name: value.shape for name, value in found.items()}
+        return shapes, found.get("results", found.get("PredNet"))
     number, text = re.compile(r"-?\d+(?:\.\d+(?:e[-+]\d+)?|e-\d+)"), path.read_text()
     return number.sub("#", text), np.array(number.findall(text), float)
 

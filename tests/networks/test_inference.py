@@ -151,7 +151,7 @@ def test_a_job_beyond_the_budget_is_refused_with_both_numbers(tmp_path):
 
 
 def test_half_of_the_coexpression_is_counted():
-    assert Size(43_698, 1603, 127).host_bytes(Method(), Backend(threads=2)) < 0.75 * 4 * 43_698**2
+    assert Size(43_698, 1603, 127).host_bytes(Method(), Backend()) < 0.75 * 4 * 43_698**2
 
 
 _KILLED = """

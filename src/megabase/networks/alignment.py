@@ -73,9 +73,8 @@ def report_overlap(
     lost = [name for name in given if name not in kept]
     note_dropped(noun, f"in {source} but not in the network", lost)
     if lacking := [name for name in chosen if name not in known]:
-        notify(
-            f"Filled in {plural(len(lacking), noun)} not in {source} ({filling}): {examples(lacking)}"
-        )
+        count = plural(len(lacking), noun)
+        notify(f"Filled in {count} not in {source} ({filling}): {examples(lacking)}")
     return len(chosen) - len(lacking)
 
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from megabase.core.errors import InputError, ResourceError, require, require_cho
 from megabase.core.memory import format_size
 from megabase.core.notices import notify, say
 from megabase.kernels.panda import Kernel, Tiles, load_kernel
+from megabase.kernels.panda.interface import cpu_tile_size
 from megabase.networks.checkpoints import Checkpoint, UnusableCheckpoint
 from megabase.networks.passing import Passing, Start
 from megabase.runtime.backend import Backend
@@ -20,7 +21,7 @@ FLATTENING = ("euclidean", "squaredeuclidean", "seuclidean", "cityblock", "cheby
 METRICS = ("tanimoto", "cosine", "correlation", *FLATTENING)
 # Beyond this exponent the square of the diagonal leaves float64's range.
 _LARGEST_EXPONENT = 300
-_CPU_TILE, _GPU_TILE = 1024, 4096
+_GPU_TILE = 4096
 # Over ten times the largest error of the last changes that was seen in single precision.
 CHANGE_ROUNDING = 2e-8
 
@@ -69,7 +70,8 @@ def fit(
     watch: Callable[[list[float]], None] = lambda changes: None,
 ) -> Fit:
     """Pass messages until the change is within the tolerance. `watch` is called after each step."""
-    kernel = load_kernel(backend, reference=method.metric != "tanimoto")
+    size = Size(len(start.network), len(start.mirnas), samples=0)
+    kernel = load_kernel(size.within_memory(method, backend), reference=method.metric != "tanimoto")
     with kernel.working():
         passing, changes = _resume(start, method, kernel, checkpoint) or _begin(
             start, method, kernel
@@ -136,11 +138,11 @@ class Size:
     def __str__(self) -> str:
         return f"{self.regulators:,} regulators × {self.genes:,} genes"
 
-    def device_bytes(self, method: Method, backend: Backend) -> int:
+    def device_bytes(self, method: Method, backend: Backend, threads: int = 1) -> int:
         """The peak of one fit, on the device that it runs on."""
         width = 4 if backend.precision == "single" else 8
-        tile = min(self.genes, _CPU_TILE if backend.on_cpu else _GPU_TILE)
-        edges, threads = self.genes * self.regulators, backend.threads if backend.on_cpu else 1
+        tile = min(self.genes, cpu_tile_size(self.genes) if backend.on_cpu else _GPU_TILE)
+        edges = self.genes * self.regulators
         held = width * (Tiles.cells(self.genes, tile) + 2 * edges) + 64 * self.regulators**2
         work = 24 * tile**2 + 4 * width * max(tile, self.regulators) * (tile + self.regulators)
         if method.metric != "tanimoto":
@@ -148,9 +150,18 @@ class Size:
         return held + threads * work + 16 * self.genes * (self.samples + 1)
 
     def host_bytes(self, method: Method, backend: Backend) -> int:
-        """The peak of one fit in the computer's own memory, with its result."""
-        own = 8 * self.genes * (self.regulators + 3 * self.samples)
-        return own + (self.device_bytes(method, backend) if backend.on_cpu else 0)
+        """The peak of one fit on one thread in the computer's own memory, with its result."""
+        fetched = 8 * self.genes * self.regulators
+        held = self.device_bytes(method, backend) if backend.on_cpu else fetched
+        return held + 24 * self.genes * self.samples
+
+    def within_memory(self, method: Method, backend: Backend) -> Backend:
+        """The back end with no more threads than there is work space for."""
+        each = self.device_bytes(method, backend, 2) - self.device_bytes(method, backend)
+        if not backend.on_cpu or each == 0:
+            return backend
+        spare = max(backend.memory - self.host_bytes(method, backend), 0)
+        return replace(backend, threads=min(backend.threads, 1 + spare // each))
 
     def require_device(self, method: Method, backend: Backend) -> None:
         """Refuse a fit that the GPU has no room for."""

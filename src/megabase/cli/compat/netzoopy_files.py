@@ -85,12 +85,14 @@ def write_single(path: Path, network: pd.DataFrame) -> None:
     elif path.suffix == ".h5":
         _write_pandas_hdf5(path, network.T)
     else:
-        _write_numbers(path, network.to_numpy().T, " ", "PredNet")
+        values = network.to_numpy().T
+        _write_numbers(path, values, " ", {"PredNet": values})
 
 
 def write_combined(path: Path, values: Floats) -> None:
     """Edges, genes or regulators × samples. netZooPy writes text under the name .h5 too."""
-    _write_numbers(path, values, "," if path.suffix == ".csv" else "\t", "results")
+    separator = "," if path.suffix == ".csv" else "\t"
+    _write_numbers(path, values, separator, {"results": values, "label": "lioness"})
 
 
 def write_labelled(
@@ -115,7 +117,9 @@ def write_labelled(
     _write(path, pd.DataFrame(values[rows], index, samples).reset_index(allow_duplicates=True))
 
 
-def _write_numbers(path: Path, values: Floats, separator: str, variable: str) -> None:
+def _write_numbers(
+    path: Path, values: Floats, separator: str, variables: dict[str, object]
+) -> None:
     if path.suffix == ".npy":
         _save(path, values)
         return
@@ -123,7 +127,7 @@ def _write_numbers(path: Path, values: Floats, separator: str, variable: str) ->
         if path.suffix == ".mat":
             from scipy.io import savemat
 
-            savemat(partial, {variable: values})
+            savemat(partial, variables)
         else:
             np.savetxt(partial, values, delimiter=separator)
 

@@ -13,7 +13,17 @@ import numpy as np
 
 from megabase.core.arrays import Array
 from megabase.kernels.compiling import compiled_sums
-from megabase.kernels.panda.interface import TINY, Item, Result, Side, Sweep, Tile, Tiles, blocks
+from megabase.kernels.panda.interface import (
+    TINY,
+    Item,
+    Result,
+    Side,
+    Sweep,
+    Tile,
+    Tiles,
+    blocks,
+    cpu_tile_size,
+)
 from megabase.runtime.backend import Backend
 from megabase.runtime.threads import limit_threads
 
@@ -81,7 +91,7 @@ class NumbaKernel:
         backend.record("panda", "numba")
 
     def tile_size(self, genes: int) -> int:
-        return min(max(64 * math.ceil(genes / 512), 256), 1024)
+        return cpu_tile_size(genes)
 
     @contextmanager
     def working(self) -> Iterator[None]:

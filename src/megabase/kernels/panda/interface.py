@@ -27,6 +27,11 @@ def blocks(count: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
+def cpu_tile_size(genes: int) -> int:
+    """Large enough for a product's full rate, and small enough to share out among threads."""
+    return min(max(-(-genes // 512) * 64, 256), 1536)
+
+
 class Tile(NamedTuple):
     rows: slice
     columns: slice

@@ -6,10 +6,20 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 
 from megabase.core.arrays import Array
-from megabase.kernels.panda.interface import TINY, Item, Result, Side, Sweep, Tile, Tiles, blocks
+from megabase.kernels.panda.interface import (
+    TINY,
+    Item,
+    Result,
+    Side,
+    Sweep,
+    Tile,
+    Tiles,
+    blocks,
+    cpu_tile_size,
+)
 from megabase.runtime.backend import Backend
 
-_GPU_TILE, _CPU_TILE = 4096, 1024
+_GPU_TILE = 4096
 # Cells of the network that are widened to float64 at a time.
 _GPU_CELLS, _CPU_CELLS = 1 << 23, 1 << 18
 
@@ -30,7 +40,7 @@ class TorchKernel:
         backend.record("panda", self.version)
 
     def tile_size(self, genes: int) -> int:
-        return _CPU_TILE if self.backend.on_cpu else _GPU_TILE
+        return cpu_tile_size(genes) if self.backend.on_cpu else _GPU_TILE
 
     def working(self) -> AbstractContextManager[object]:
         return nullcontext()
