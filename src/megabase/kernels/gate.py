@@ -14,6 +14,8 @@ from megabase.runtime.backend import FALLBACK, Backend
 # Each module has `self_check(backend) -> float`, the error on a small case, and its `TOLERANCE`.
 TRITON_KERNELS = {
     "association": "megabase.kernels.association.cuda",
+    "nmf": "megabase.kernels.nmf.cuda",
+    "panda": "megabase.kernels.panda.cuda",
 }
 _OLDEST_CARD = (8, 0)
 _obstacles: dict[tuple[str, str], str | None] = {}

@@ -137,7 +137,10 @@ class _Fitting:
 
     def observe(self) -> dict[str, float]:
         model, factors = self.model, self.solver.factors().settled()
-        seen, hidden = divergences(self.values, self.held_out, factors, model)
+        if hasattr(self.solver, "divergences"):  # A solver on a GPU computes them there.
+            seen, hidden = self.solver.divergences(model)
+        else:
+            seen, hidden = divergences(self.values, self.held_out, factors, model)
         dead = np.full(self.count - len(factors.relevance), model.b / model.c)
         relevance = np.concatenate([factors.relevance, dead])
         self.progress.history.append(

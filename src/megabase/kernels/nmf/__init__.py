@@ -2,6 +2,7 @@
 
 from scipy import sparse
 
+from megabase.kernels.gate import use_triton
 from megabase.kernels.nmf.interface import Factors, Matrix, Model, Solver
 from megabase.runtime.backend import Backend
 
@@ -19,6 +20,10 @@ def load_matrix(
     `held_out` has the same form, and is true at the entries that the fit must not see.
     """
     # The Gaussian model is a few plain matrix products, which leave nothing to fuse.
+    if not gaussian and use_triton("nmf", backend):
+        from megabase.kernels.nmf.cuda import TritonSolver
+
+        return TritonSolver(values, held_out, backend)
     if (
         backend.on_cpu
         and (backend.kernels, backend.precision) == ("auto", "single")

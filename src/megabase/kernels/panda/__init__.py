@@ -1,5 +1,6 @@
 """The large products of PANDA's message passing, over half of the co-expression matrix."""
 
+from megabase.kernels.gate import use_triton
 from megabase.kernels.panda.interface import TINY, Kernel, Side, Sweep, Tensor, Tile, Tiles, blocks
 from megabase.runtime.backend import Backend
 
@@ -8,6 +9,10 @@ __all__ = ["TINY", "Kernel", "Side", "Sweep", "Tensor", "Tile", "Tiles", "blocks
 
 def load_kernel(backend: Backend, *, reference: bool = False) -> Kernel:
     """The fastest version for the back end, or plain PyTorch if `reference` is set."""
+    if not reference and use_triton("panda", backend):
+        from megabase.kernels.panda.cuda import TritonKernel
+
+        return TritonKernel(backend)
     if backend.on_cpu and backend.kernels == "auto" and not reference:
         from megabase.kernels.panda.cpu import NumbaKernel
 
