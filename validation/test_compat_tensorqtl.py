@@ -30,7 +30,7 @@ ONLY_OURS = dict.fromkeys(
 NEED_R = ["qval", "pval_nominal_threshold"]
 # Which of several variants in perfect LD leads is decided by rounding.
 OF_THE_LEAD = ["variant_id", "start_distance", "end_distance", "af", "b_i", "b_i_se", "pval_i"]
-OF_THE_WINDOW = ["num_var", "beta_shape1", "beta_shape2", "true_df"]
+OF_THE_WINDOW = ["num_var", "beta_shape1", "beta_shape2", "true_df", "pval_true_df"]
 
 
 @pytest.fixture(scope="module")

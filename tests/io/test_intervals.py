@@ -27,6 +27,11 @@ def test_layouts_give_the_same_table(tmp_path, monkeypatch, separator, top):
     pd.testing.assert_frame_equal(read_intervals(table, what="regions"), table)
 
 
+def test_a_spreadsheet_with_a_title_and_a_total(tmp_path):
+    table = read(tmp_path, "Peaks of the pilot\n1\t5\t9\t\n2\t6\t8\t\nTotal\t11\t17\t\n")
+    assert table.to_numpy().tolist() == [["1", 5, 9], ["2", 6, 8]]
+
+
 def test_peak_columns(tmp_path):
     table = read(tmp_path, "1\t1e+05\t100900\t.\t0\t.\t2.5\t-1\t3\t40\n")
     assert table.loc[0, ["start", "signal", "qval", "summit"]].tolist() == [100_000, 2.5, 3, 40]

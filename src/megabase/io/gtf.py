@@ -114,6 +114,8 @@ def read_gtf(source: str | os.PathLike[str]) -> Annotation:
     lines = pa.concat_tables(tables).to_pandas(strings_to_categorical=True)
     if is_gff3:
         lines = _follow_parents(lines)
+    elif unnamed := int(lines["gene_id"].isna().sum()):
+        note_dropped("line", f"no gene_id in {path}", [], count=unnamed)
     lines = lines[lines["gene_id"].notna()]
     require(
         len(lines) > 0,

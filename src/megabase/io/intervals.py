@@ -1,5 +1,6 @@
 """Genomic intervals: BED with three columns or more, narrowPeak, broadPeak and bedGraph."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import chain
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 
 from megabase.core.arrays import Integers
 from megabase.core.errors import InputError, examples, plural, require
+from megabase.core.notices import note_dropped, notify
 from megabase.io.headers import simplified
 from megabase.io.numbers import MISSING_NUMBER, is_number, mostly_numbers, parse_numbers
 from megabase.io.positions import parse_spans
@@ -30,6 +32,8 @@ _HEADER_NAMES = {
     "qvalue": "qval",
 }
 _REMARK = r"^(#|(track|browser)(\s|$)|[\s,;]*$)"
+_INTERVAL = re.compile(r'[^\s,;]+(?:[\s,;"]+\d+){2}')
+_TOP_LINES = 20
 
 _Place = Callable[[int, int], str]
 _Cells = tuple[list[str] | None, list[pa.Array], _Place]
@@ -48,6 +52,11 @@ def read_intervals(source: Source, *, what: str) -> pd.DataFrame:
         header, cells, place = _table_cells(source, what)
     else:
         header, cells, place = _text_cells(as_path(source, what))
+    while len(cells) > 3 and not (header and header[-1]) and _is_blank(cells[-1]):
+        header, cells = header and header[:-1], cells[:-1]  # A separator ends each line.
+    if len(cells[0]) > 1 and simplified(cells[0][-1].as_py()) in ("total", "sum"):
+        note_dropped("row", f"the sum of the other rows of {name}", [cells[0][-1].as_py()])
+        cells = [column[:-1] for column in cells]
     require(
         len(cells) >= 3,
         f"{name} has {plural(len(cells), 'column')}. It needs chromosome, start and end.",
@@ -64,6 +73,10 @@ def read_intervals(source: Source, *, what: str) -> pd.DataFrame:
     table = pd.DataFrame(columns, copy=False)
     table.attrs = {"name": name}
     return table
+
+
+def _is_blank(cells: pa.Array) -> bool:
+    return bool(pc.all(pc.equal(cells, "")).as_py())
 
 
 def _table_cells(source: Source, what: str) -> _Cells:
@@ -87,7 +100,8 @@ def _text_cells(path: Path) -> _Cells:
         lines, numbers = next(rows, (None, np.empty(0, np.int64)))
         if lines is None:
             raise InputError(f"{path} has no intervals. Check the step that made it.")
-        separator = next((mark for mark in "\t;," if lines[0].as_py().count(mark) >= 2), " ")
+        separator, titles = _top(path, lines[:_TOP_LINES].to_pylist())
+        lines, numbers = lines[titles:], numbers[titles:]
         first = _split(lines[:1], separator)[0].as_py()
         header = None
         if _is_header(first):
@@ -108,6 +122,18 @@ def _text_cells(path: Path) -> _Cells:
     numbers = np.concatenate([own for _, own in parts])
     cells = [pa.chunked_array([columns[i] for columns, _ in parts]) for i in range(width)]
     return header, cells, lambda row, column: f"{path}, line {numbers[row]}, column {column + 1}"
+
+
+def _top(path: Path, lines: list[str]) -> tuple[str, int]:
+    """The separator, and how many lines are titles above the table."""
+    first = next((i for i, line in enumerate(lines) if _INTERVAL.match(line)), 0)
+    separator = next((mark for mark in "\t;," if lines[first].count(mark) >= 2), " ")
+    titles = 0
+    while titles < first and len([cell for cell in lines[titles].split(separator) if cell]) < 3:
+        titles += 1
+    if titles:
+        notify(f"{path}: skipped {plural(titles, 'title line')}: {examples(lines[:titles])}")
+    return separator, titles
 
 
 def _data_lines(
