@@ -1,6 +1,7 @@
 """ARD-NMF against SignatureAnalyzer's trajectories, and extraction against known signatures."""
 
 import itertools
+import time
 
 import numpy as np
 import pandas as pd
@@ -8,8 +9,11 @@ import pytest
 from scipy import sparse
 
 from megabase.runtime.backend import Backend
+from megabase.signatures import extract
+from megabase.signatures.catalog import read_catalog, read_counts, similarity
 from megabase.signatures.engine import fit_ardnmf
 from megabase.signatures.model import Settings, given_start
+from tests.signatures.planted_counts import precision_and_f1
 
 
 def read(data, name):
@@ -51,3 +55,83 @@ def test_the_eight_trajectories(data, precision, tolerance, form):
     errors = [trajectory_error(data, *case, precision, form) for case in cases]
     print(f"trajectories, {precision}, {form.__name__}: {max(errors):.1e}")
     assert max(errors) < tolerance
+
+
+def synthetic(data, name):
+    """Counts, and the signatures that occur in them."""
+    truth = read_catalog(read(data, f"synthetic/{name}.true_signatures"))
+    present = read(data, f"synthetic/{name}.true_exposures").index
+    return read_counts(read(data, f"synthetic/{name}.counts")), truth[present]
+
+
+def scored(name, counts, truth, **options):
+    started = time.process_time()
+    found = extract(counts, quiet=True, **options).signatures
+    precision, f1 = precision_and_f1(found, truth)
+    print(
+        f"{name} {options}: {found.shape[1]} of {truth.shape[1]}, precision {precision:.3f}, "
+        f"F1 {f1:.3f}, {time.process_time() - started:.0f} CPU s"
+    )
+    return precision, f1
+
+
+@pytest.mark.parametrize(
+    ("name", "least"),
+    [
+        pytest.param("pancreas", 1, marks=pytest.mark.slow),
+        ("flat3", 1),
+        pytest.param("many_types", 0.93, marks=pytest.mark.slow),
+    ],
+)
+def test_sets_without_noise(data, name, least):
+    assert scored(name, *synthetic(data, name))[1] >= least
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "size"), [("attribution_sbs96", None), ("pancreas", 30), ("pancreas", 10)]
+)
+def test_noisy_sets_beside_the_poisson_model(data, name, size):
+    counts, truth = synthetic(data, name)
+    if size:
+        random = np.random.default_rng(0)
+        counts[:] = random.poisson(counts * random.gamma(size, 1 / size, counts.shape))
+    precision, f1 = scored(f"{name}, size {size}", counts, truth)
+    for prior_h in ("l1", "l2"):
+        peer = {"likelihood": "poisson", "prior_h": prior_h, "runs": 2}
+        assert f1 >= scored(name, counts, truth, **peer)[1]
+    assert precision >= 0.85
+
+
+def recovered(name, counts, published, **options):
+    """The cosine of each published signature with the closest one found."""
+    started = time.process_time()
+    found = extract(counts, quiet=True, **options).signatures
+    cosines = similarity(found, published).max()
+    print(
+        f"{name} {options}: {found.shape[1]} found; of {len(cosines)} published, "
+        f"{(cosines >= 0.9).sum()} at 0.9, {(cosines >= 0.8).sum()} at 0.8, median "
+        f"{cosines.median():.3f}, {time.process_time() - started:.0f} CPU s"
+    )
+    return cosines
+
+
+PUBLISHED_MODEL = {"likelihood": "poisson", "prior_h": "l2"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{}, PUBLISHED_MODEL], ids=["default", "poisson"])
+def test_pole_and_msi_signatures(data, options):
+    folder = data / "signatures"
+    published = read_catalog(folder / "polemsi_signatures.tsv.gz")
+    counts = folder / "polemsi_counts.tsv.gz"
+    assert recovered("POLE/MSI", counts, published, runs=1, **options).median() > 0.9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{}, PUBLISHED_MODEL], ids=["default", "poisson"])
+def test_pcawg_signatures(data, options):
+    samples = read(data, "pcawg_samples")
+    counts = read(data, "pcawg_composite1697")[samples.index[samples["primary"] == 1]]
+    published = read_catalog(read(data, "pcawg_signatures_composite1697").filter(regex="_P$"))
+    assert recovered("PCAWG", counts, published, runs=1, max_iter=1000, **options).median() > 0.9

@@ -148,9 +148,8 @@ def _part_to_fit(counts: pd.DataFrame, name: str, overdispersed: bool) -> pd.Dat
     )
     if not filled.all():
         empty = counts.columns[~filled]
-        notify(
-            f"No mutations, and so zero exposures, in {plural(len(empty), 'sample')}: {examples(empty)}"
-        )
+        number = plural(len(empty), "sample")
+        notify(f"No mutations, and so zero exposures, in {number}: {examples(empty)}")
     if overdispersed and (counts.to_numpy() % 1 != 0).any():
         notify(
             f"{name} has values that are not whole numbers. They are taken as counts, so their "
@@ -248,8 +247,8 @@ def _comment(run: Run, result: ExtractResult, overdispersed: bool) -> None:
         )
     if count > (0.75 if overdispersed else 0.95) * chosen["max_components"]:
         notify(
-            f"{count} of the {chosen['max_components']} components at the start were kept, so there "
-            "may be more. Raise --max-components."
+            f"{count} of the {chosen['max_components']} components at the start were kept, so "
+            "there may be more. Raise --max-components."
         )
     if len(unstable):
         notify(

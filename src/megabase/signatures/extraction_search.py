@@ -32,6 +32,8 @@ _DISPERSION_RANGE = (1e-6, 10.0)
 _ENTRIES_FOR_DISPERSION = 100_000
 _ROUND = 100
 _FAILURES = 4
+# The sparsity penalty shrinks the exposure from a single mutation to well below 1.
+_CARRIED = 0.1
 _LEAST_EXPOSURE = 1e-7
 # Multiplicative updates barely move an entry near zero, so a new round lifts all by this share.
 _LIFT = 1e-3
@@ -72,8 +74,8 @@ def _exposures(factors: Factors) -> Floats:
 
 
 def _carriers(factors: Factors) -> Floats:
-    """How many samples have at least one mutation of each signature."""
-    return np.asarray((_exposures(factors) >= 1).sum(axis=0))
+    """How many samples have each signature."""
+    return np.asarray((_exposures(factors) >= _CARRIED).sum(axis=0))
 
 
 class Search:
@@ -120,7 +122,7 @@ class Search:
         return np.where(shares < _LEAST_EXPOSURE * shares.sum(axis=1, keepdims=True), 0, shares)
 
     def _fit(self, factors: Factors, iterations: int, tolerance: float = 0.0) -> Factors:
-        self.solver.load(factors, self.model)
+        self.solver.load(self._balanced(factors), self.model)
         for first in range(0, iterations, _ROUND):
             self.backend.check_stop()
             done, self.change = self.solver.advance(min(_ROUND, iterations - first), tolerance)
@@ -130,6 +132,15 @@ class Search:
         factors = self.solver.factors().settled()
         mass = _exposures(factors).sum(axis=0)
         return factors.select(mass >= min(1, mass.max()))
+
+    def _balanced(self, factors: Factors) -> Factors:
+        """The same product at the scales that the prior prefers, which updates reach slowly."""
+        p, q = 1 + self.model.l2_w, 1 + self.model.l2_h
+        w, h = factors.w.astype(np.float64), factors.h.astype(np.float64)
+        scale = ((h**q).sum(axis=0) / (w**p).sum(axis=0)) ** (1 / (p + q))
+        w, h = w * scale, h / scale
+        penalty = (w**p).sum(axis=0) / p + (h**q).sum(axis=0) / q
+        return Factors(w, h, (penalty + self.model.b) / self.model.c)
 
     def _settle(self, factors: Factors) -> Factors:
         self._observe(factors)
@@ -184,15 +195,28 @@ class Search:
         return factors
 
     def costs(self, factors: Factors) -> Floats:
-        """In log likelihood: Schwarz's price for a spectrum, and Akaike's for each exposure."""
-        samples, channels = self.values.shape
-        return self.settings.phi * (channels / 2 * math.log(samples) + _carriers(factors))
+        """What each signature must add to the log likelihood, for its spectrum and its carriers.
+
+        A channel costs ½, which fitting noise gains on average, plus Laplace's Occam factor for a
+        prior as wide as the entry is large. A carrier costs 1 (Akaike), plus the price of saying
+        which samples they are: without that, a spike on one channel pays by picking high counts.
+        """
+        evidence = self._information(factors) * np.square(factors.w.T, dtype=np.float64)
+        spectrum = (1 + np.log1p(evidence)).sum(axis=1) / 2
+        samples, carriers = len(self.values), _carriers(factors)
+        which = gammaln(samples + 1) - gammaln(carriers + 1) - gammaln(samples - carriers + 1)
+        return np.asarray(self.settings.phi * (spectrum + carriers + which))
+
+    def _information(self, factors: Factors) -> Floats:
+        """Fisher's, of each entry of w by itself: signatures × channels."""
+        h = factors.h.astype(np.float64)
+        mean = h @ factors.w.T + EPSILON
+        return np.asarray((h * h).T @ (1 / (mean * (1 + self.model.dispersion * mean))))
 
     def _replacements(self, factors: Factors) -> tuple[Floats, Floats]:
         """Each signature as a mix of the others, and the loss that the swap would roughly bring."""
-        w, h = factors.w.astype(np.float64), factors.h.astype(np.float64)
-        mean = h @ w.T + 1
-        information = (h * h).T @ (1 / (mean * (1 + self.model.dispersion * mean)))
+        w = factors.w.astype(np.float64)
+        information = self._information(self._lifted(factors))
         shares, guesses = np.zeros((w.shape[1], w.shape[1])), np.zeros(w.shape[1])
         for k, weights in enumerate(np.sqrt(information)):
             others = np.arange(w.shape[1]) != k
