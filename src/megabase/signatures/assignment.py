@@ -152,7 +152,7 @@ def assign(
             run.write_table(INTERVALS, intervals)
         used = int((exposures > 0).any(axis=1).sum())
         run.summarise(samples=len(fit), signatures=used, median_cosine=fit["cosine"].median())
-        say(f"{plural(used, 'signature')} explain {plural(len(filled), 'sample')}.")
+        say(f"Assigned {plural(used, 'signature')} to {plural(len(filled), 'sample')}.")
         write_report(run, lambda: assign_page(counts, known, exposures, fit, intervals))
         return AssignResult(exposures, fit, intervals, run.record)
 
@@ -188,7 +188,7 @@ def _with_mutations(counts: pd.DataFrame) -> pd.Index:
     if not totals.all():
         empty = totals.index[totals == 0]
         notify(
-            f"No mutations, so zero exposures, in {plural(len(empty), 'sample')}: {examples(empty)}."
+            f"No mutations, so no exposures, in {plural(len(empty), 'sample')}: {examples(empty)}."
         )
     return totals.index[totals > 0]
 
@@ -246,7 +246,7 @@ def _bootstrap(
 def _resampled(
     copies: Problem, exposures: Floats, random: np.random.Generator, backend: Backend
 ) -> Floats:
-    """Replicates × signatures: the sample's counts drawn again with its noise, and selected anew."""
+    """Replicates × signatures: the sample's counts redrawn with its noise, and selected anew."""
     alpha = copies.dispersions[:, None]
     weights = copies.counts * random.gamma(1 / alpha, alpha, copies.counts.shape) + 1e-300
     total = max(1, round(copies.counts[0].sum()))

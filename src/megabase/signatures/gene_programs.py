@@ -6,6 +6,7 @@ from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from megabase.core.arrays import Floats, Integers
 from megabase.core.errors import examples, plural, require
@@ -16,7 +17,7 @@ from megabase.report import write_report
 from megabase.runtime.options import RunOptions
 from megabase.runtime.run import Run, start_run
 from megabase.runtime.units import Part
-from megabase.signatures.extraction_runs import matched_cosines
+from megabase.signatures.extraction_runs import stability
 from megabase.signatures.model import Settings
 from megabase.signatures.program_fit import refine, run_restarts, typical_run
 from megabase.signatures.program_genes import (
@@ -24,6 +25,7 @@ from megabase.signatures.program_genes import (
     listed_genes,
     require_counts,
     variable_genes,
+    weigh_genes,
 )
 from megabase.signatures.program_page import programs_page
 
@@ -38,9 +40,9 @@ _NO_PROGRAM = (
 @dataclass(frozen=True)
 class ProgramsResult:
     programs: pd.DataFrame
-    """Genes × programs. Each column sums to 1, and the program with most counts comes first."""
+    """Genes × programs. Each column sums to 1, and the most used program comes first."""
     usage: pd.DataFrame
-    """Cells × programs: the share of the cell's counts, in the fitted genes, from each."""
+    """Cells × programs: the share of the cell's weighted counts that comes from each."""
     markers: pd.DataFrame
     summary: pd.DataFrame
     """One row a program: its size, its stability across restarts, and its first markers."""
@@ -65,7 +67,8 @@ def programs(
 ) -> ProgramsResult:
     """Find the gene programs in single-cell counts, how many there are, and each cell's usage.
 
-    The model is Poisson ARD-NMF (Tan and Févotte 2013), with exponential priors.
+    The model is Poisson ARD-NMF (Tan and Févotte 2013), with exponential priors. Each gene is
+    weighted by 1 / (1 + its mean count).
 
     Args:
         cells: An h5ad file, AnnData object, 10x HDF5 file or Matrix Market folder, of raw counts.
@@ -107,15 +110,19 @@ def programs(
             )
         # In the order of their IDs, so that the order in the file does not matter.
         rows, columns = _searched_cells(data, search_cells, run.seed), data.genes.argsort()
-        parts = run_restarts(run, data.matrix[rows][:, columns], settings, runs)
+        run.require_memory(4 * data.matrix.nnz, "Weighting the genes", "lower --genes")
+        weighted, weights = weigh_genes(data.matrix)
+        parts = run_restarts(run, weighted[rows][:, columns], settings, runs)
         table = pd.DataFrame([part.values("summary") for part in parts])
         table["chosen"] = table.index == (chosen := typical_run(table))
         _comment(table.iloc[chosen], max_components)
         restarts = [part.array("spectra")[:, np.argsort(columns)] for part in parts]
         spectra, amounts = _all_cells(
-            run, data, rows, restarts.pop(chosen), parts[chosen], settings
+            run, weighted, rows, restarts.pop(chosen), parts[chosen], settings
         )
-        result = _assemble(run, data, spectra, amounts, restarts, table)
+        del weighted
+        steadiness = stability(spectra, restarts)
+        result = _assemble(run, data, spectra / weights, amounts, steadiness, table)
         run.write_table(PROGRAMS, result.programs, index=True)
         run.write_table(USAGE, result.usage, index=True)
         for name, rest in ((MARKERS, result.markers), (SUMMARY, result.summary), (RUNS, table)):
@@ -166,14 +173,19 @@ def _comment(chosen: pd.Series, max_components: int) -> None:
 
 
 def _all_cells(
-    run: Run, data: Cells, rows: Integers, spectra: Floats, part: Part, settings: Settings
+    run: Run,
+    matrix: sparse.csr_array,
+    rows: Integers,
+    spectra: Floats,
+    part: Part,
+    settings: Settings,
 ) -> tuple[Floats, Floats]:
     searched = part.array("amounts")
-    if len(rows) < np.count_nonzero(data.matrix.sum(axis=1)):
-        spectra, amounts = refine(run, data.matrix, spectra, searched.sum(axis=0), settings)
+    if len(rows) < np.count_nonzero(matrix.sum(axis=1)):
+        spectra, amounts = refine(run, matrix, spectra, searched.sum(axis=0), settings)
         require(len(spectra) > 0, _NO_PROGRAM)
         return spectra, amounts
-    amounts = np.zeros((len(data.cells), len(spectra)), searched.dtype)
+    amounts = np.zeros((matrix.shape[0], len(spectra)), searched.dtype)
     amounts[rows] = searched
     return spectra, amounts
 
@@ -183,26 +195,26 @@ def _assemble(
     data: Cells,
     spectra: Floats,
     amounts: Floats,
-    others: list[Floats],
+    steadiness: Mapping[str, Floats],
     runs: pd.DataFrame,
 ) -> ProgramsResult:
-    masses = amounts.sum(axis=0, dtype=np.float64)
-    order = np.argsort(-masses, kind="stable")
-    spectra, amounts = spectra[order], amounts[:, order]
-    names = pd.Index([f"P{number}" for number in range(1, len(order) + 1)])
-    weights = pd.DataFrame(spectra.T, data.genes.rename("gene"), names)
-    markers = find_markers(data, weights, amounts)
+    """The tables, from programs in unweighted counts. `amounts` becomes the usage."""
+    masses = amounts.sum(axis=0, dtype=np.float64) * spectra.sum(axis=1)
     totals = amounts.sum(axis=1, keepdims=True)
     amounts /= np.where(totals > 0, totals, 1)
+    shares = amounts.sum(axis=0, dtype=np.float64) / np.count_nonzero(totals)
+    order = np.argsort(-shares, kind="stable")
+    spectra, amounts = spectra[order], amounts[:, order]
+    names = pd.Index([f"P{number}" for number in range(1, len(order) + 1)])
+    profiles = pd.DataFrame(spectra.T / spectra.sum(axis=1), data.genes.rename("gene"), names)
+    markers = find_markers(data, profiles, masses[order], amounts)
     first = markers.groupby("program")["symbol"].agg(lambda symbols: " ".join(symbols[:8]))
     columns = {
         "program": names,
-        "share": masses[order] / masses.sum(),
+        "mean_usage": shares[order],
         "cells": np.bincount(amounts.argmax(axis=1)[totals[:, 0] > 0], minlength=len(names)),
-        "stability": np.mean([matched_cosines(spectra, other) for other in others], axis=0)
-        if others
-        else np.nan,
+        **{name: values[order] for name, values in steadiness.items()},
         "markers": first.reindex(names, fill_value="").to_numpy(),
     }
     usage = pd.DataFrame(amounts, data.cells.rename("cell"), names, copy=False)
-    return ProgramsResult(weights, usage, markers, pd.DataFrame(columns), runs, run.record)
+    return ProgramsResult(profiles, usage, markers, pd.DataFrame(columns), runs, run.record)

@@ -101,7 +101,7 @@ def typical_run(runs: pd.DataFrame) -> int:
 def refine(
     run: Run, counts: sparse.csr_array, spectra: Floats, shares: Floats, settings: Settings
 ) -> tuple[Floats, Floats]:
-    """Programs × genes and cells × programs, from programs with these shares of a sample's counts."""
+    """Programs × genes and cells × programs, from programs with these shares of the counts."""
     settings = replace(
         settings, max_components=len(spectra), max_iter=_REFINING_ITERATIONS, tolerance=0
     )

@@ -78,18 +78,35 @@ def listed_genes(data: Cells, source: Source) -> Integers:
     return found
 
 
-def find_markers(data: Cells, programs: pd.DataFrame, amounts: Floats) -> pd.DataFrame:
+def weigh_genes(matrix: sparse.csr_array) -> tuple[sparse.csr_array, Floats]:
+    """Each gene's counts times its weight, 1 / (1 + its mean count), and those weights.
+
+    That is the quasi-likelihood weight under a variance of mean + mean². Without it, a few
+    abundant genes, mostly ribosomal, decide the programs and the usages.
+    """
+    totals = sum(np.bincount(b.indices, b.data, matrix.shape[1]) for _, b in _blocks(matrix))
+    weights = 1 / (1 + totals / np.count_nonzero(matrix.sum(axis=1)))
+    values = np.empty_like(matrix.data)
+    for first in range(0, len(values), _ENTRIES_AT_ONCE):
+        own = slice(first, first + _ENTRIES_AT_ONCE)
+        values[own] = matrix.data[own] * weights[matrix.indices[own]]
+    return sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape), weights
+
+
+def find_markers(
+    data: Cells, programs: pd.DataFrame, masses: Floats, usage: Floats
+) -> pd.DataFrame:
     """For each program, the genes that add most to its divergence from all the others.
 
-    `programs` is genes × programs, and `amounts` is cells × programs, in counts.
+    `programs` is genes × programs, `masses` has each one's counts, and `usage` is cells × programs.
     """
-    weights, masses = programs.to_numpy(), amounts.sum(axis=0, dtype=np.float64)
+    weights = programs.to_numpy()
     explained = weights * masses
     per_gene = explained.sum(axis=1, keepdims=True)
     # One count in each keeps the ratio finite.
     elsewhere = (np.maximum(per_gene - explained, 0) + 1) / (masses.sum() - masses + 1)
     log_fc = np.log2((explained + 1) / (masses + 1) / elsewhere)
-    on, off = _means_by_main_program(data.matrix, amounts)
+    on, off = _means_by_main_program(data.matrix, usage)
     tables = []
     for k, name in enumerate(programs.columns):
         best = np.argsort(-weights[:, k] * log_fc[:, k], kind="stable")
@@ -108,14 +125,14 @@ def find_markers(data: Cells, programs: pd.DataFrame, amounts: Floats) -> pd.Dat
     return pd.concat(tables, ignore_index=True)
 
 
-def _means_by_main_program(matrix: sparse.csr_array, amounts: Floats) -> tuple[Floats, Floats]:
+def _means_by_main_program(matrix: sparse.csr_array, usage: Floats) -> tuple[Floats, Floats]:
     """Programs × genes: mean counts in the cells whose main program it is, and in the others."""
-    main, (count, genes) = amounts.argmax(axis=1), (amounts.shape[1], matrix.shape[1])
+    main, (count, genes) = usage.argmax(axis=1), (usage.shape[1], matrix.shape[1])
     sums = np.zeros((count, genes))
     for rows, block in _blocks(matrix):
         at = np.repeat(main[rows] * genes, np.diff(block.indptr)) + block.indices
         sums += np.bincount(at, block.data, sums.size).reshape(sums.shape)
-    filled = amounts.any(axis=1)
+    filled = usage.any(axis=1)
     sizes = np.bincount(main[filled], minlength=count)[:, None]
     with np.errstate(invalid="ignore"):
         return sums / sizes, (sums.sum(axis=0) - sums) / (len(main) - sizes)

@@ -16,7 +16,7 @@ from megabase.signatures.figures import distinct_colours
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_CELLS_DRAWN, _LEAST_FOR_A_MAP, _GENES_DRAWN = 4000, 20, 90
+_CELLS_DRAWN, _LEAST_FOR_A_MAP, _GENES_DRAWN = 3000, 20, 90
 
 
 def programs_page(
@@ -42,8 +42,8 @@ def programs_page(
     sections += [
         Table(
             "Programs",
-            "Share of all counts, cells in which it is the main program, and mean cosine with its "
-            "match in the other restarts.",
+            "Cells are those in which it is the main program. Stability is the share of the other "
+            "restarts that found it.",
             summary,
             100,
         ),
