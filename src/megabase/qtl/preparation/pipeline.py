@@ -8,6 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
+from megabase.core.arrays import Floats
 from megabase.core.errors import InputError, plural, require, require_choice
 from megabase.core.notices import say
 from megabase.io.genotypes import GenotypeSource, open_genotypes
@@ -200,7 +201,7 @@ def _finished(features: Features, transform: str) -> Features:
     keys = ["number", "chrom", "start", "end", "group", "phenotype_id"]
     order = places.sort_values([key for key in keys if key in places]).index.to_numpy()
     is_ranked = transform == "inverse-normal"
-    values = np.empty_like(features.values, np.float32 if is_ranked else np.float64)
+    values: Floats = np.empty_like(features.values, np.float32 if is_ranked else np.float64)
     for rows in row_blocks(len(values), values.shape[1]):
         block = features.values[order[rows]]
         values[rows] = inverse_normal(block) if is_ranked else block
