@@ -91,7 +91,8 @@ def library_versions() -> dict[str, str]:
     loaded = [package for module, package in _OTHER_LIBRARIES.items() if module in sys.modules]
     versions = {"python": platform.python_version()}
     for package in (*_ENGINE_LIBRARIES, *loaded):
-        version = getattr(sys.modules.get(package), "__version__", None)
+        # Through __dict__, since anndata warns when it is asked for the attribute.
+        version = getattr(sys.modules.get(package), "__dict__", {}).get("__version__")
         try:
             versions[package] = str(version or metadata.version(package))
         except metadata.PackageNotFoundError:
