@@ -73,9 +73,10 @@ class _FusedSolver:
         model, done, change = self.model, 0, np.inf
         with _sharing(self.threads) as share:
             while done < iterations and change >= tolerance:
-                sums = self.update(share, model.phi / self.lambdas, both=True)
-                constants = model.l2_w, model.l2_h, model.b, model.c
-                change = loops.update_relevance(self.lambdas, *sums, *constants)
+                w, h = self.update(share, model.phi / self.lambdas, both=True)
+                change = loops.update_relevance(
+                    self.lambdas, w, h, model.l2_w, model.l2_h, model.b, model.c
+                )
                 done += 1
         return done, change
 
@@ -118,8 +119,15 @@ class _Side:
         def work(thread: int) -> None:
             own = self.shares[thread]
             loops.update_tiles(
-                *(self.values[own], self.tiles[own], self.plain[own], self.rows[own]),
-                *(self.tile_sums[own], other.flat, other.sums, prior, self.rule),
+                self.values[own],
+                self.tiles[own],
+                self.plain[own],
+                self.rows[own],
+                self.tile_sums[own],
+                other.flat,
+                other.sums,
+                prior,
+                self.rule,
                 self.scratch[thread],
             )
 
@@ -201,9 +209,18 @@ class SparseSolver(_FusedSolver):
             for first, last in self.runs[thread :: self.threads]:
                 gathered, run_sums = aligned_zeros(above.shape[1:]), np.zeros((2, lanes))
                 loops.update_sparse_rows(
-                    *(self.bounds[first : last + 1], self.columns, self.values),
-                    *(self.h[first:last], self.h_plain[first:last], self.w, below, prior, rule),
-                    *(gathered, run_sums, self.width),
+                    self.bounds[first : last + 1],
+                    self.columns,
+                    self.values,
+                    self.h[first:last],
+                    self.h_plain[first:last],
+                    self.w,
+                    below,
+                    prior,
+                    rule,
+                    gathered,
+                    run_sums,
+                    self.width,
                 )
                 above[thread] += gathered
                 sums[thread] += run_sums

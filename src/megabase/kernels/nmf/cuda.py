@@ -12,7 +12,7 @@ from torch import Tensor
 from megabase.core.arrays import Floats
 from megabase.core.errors import ResourceError
 from megabase.kernels.graphs import Repeater
-from megabase.kernels.nmf.cuda_matrices import DenseMatrix, SparseMatrix, fill, padded
+from megabase.kernels.nmf.cuda_matrices import WIDTHS, DenseMatrix, SparseMatrix, fill, padded
 from megabase.kernels.nmf.cuda_programs import CONSTANTS, total_factor, update_factor
 from megabase.kernels.nmf.divergence import divergences
 from megabase.kernels.nmf.interface import Factors, Matrix, Model, Solver
@@ -44,7 +44,8 @@ class _Fit:
             for side, x in enumerate(self.state)
         ]
         self.model, self.status, self.lambdas = zeros(len(CONSTANTS)), zeros(3), zeros(width)
-        self.totals, self.parts = zeros(2, 3, width), zeros(_MANY_PROGRAMS, 3, width)
+        self.totals = zeros(2, 3, width)
+        self.parts = self.totals.new_empty((_MANY_PROGRAMS, 3, width))
         self.of_both, self.of_h = (Repeater("nmf launches", backend) for _ in range(2))
 
     def suits(self, width: int, model: Model) -> bool:
@@ -129,7 +130,7 @@ class TritonSolver:
         self._fit: _Fit | TorchSolver
 
     def load(self, factors: Factors, model: Model) -> None:
-        width = next((x for x in self._kind.widths if x >= len(factors.relevance)), None)
+        width = next((x for x in WIDTHS if x >= len(factors.relevance)), None)
         with self._working():
             self._fit = self._suited(getattr(self, "_fit", None), width, model)
             self._fit.load(factors, model)
@@ -199,8 +200,7 @@ def self_check(backend: Backend) -> float:
     ]
     exact, errors = Backend(precision="double", threads=backend.threads), []
     for matrix, mask, model in cases:
-        widths = (SparseMatrix if sparse.issparse(matrix) else DenseMatrix).widths
-        for width in widths[: 1 if backend.on_cpu else None]:
+        for width in WIDTHS[: 1 if backend.on_cpu else None]:
             w, h = (random.uniform(0.1, 1, (rows, width - 3)) for rows in values.shape[::-1])
             start = Factors(w, h, w.sum(axis=0) / 10)
             solvers = TritonSolver(matrix, mask, backend), TorchSolver(matrix, mask, exact)

@@ -10,18 +10,18 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
-from triton import cdiv
 
 from megabase.kernels.nmf.cuda_programs import dense_terms, sparse_terms
 from megabase.kernels.nmf.interface import EPSILON, Matrix, Model
 from megabase.kernels.transfers import upload
 
-DENSE_CONFIGURATIONS = {
+WIDTHS = (32, 64, 128)
+"""The numbers of components that a fit is padded to."""
+_DENSE_CONFIGURATIONS = {
     32: {"ROWS": 64, "STEP": 32, "num_warps": 4, "num_stages": 3},
     64: {"ROWS": 64, "STEP": 32, "num_warps": 4, "num_stages": 3},
     128: {"ROWS": 64, "STEP": 16, "num_warps": 4, "num_stages": 2},
 }
-"""By the padded number of components."""
 _PADDING = 128
 # Fixed, so that the order of the sums does not depend on the card: two for each H100 processor.
 _DENSE_PROGRAMS = 264
@@ -31,7 +31,7 @@ _CELLS_AT_ONCE = 1 << 24
 
 def padded(count: int) -> int:
     """The rows that a factor takes on the device."""
-    return cdiv(count, _PADDING) * _PADDING
+    return count + -count % _PADDING
 
 
 def runs(count: int, cells_each: int = 1) -> Iterator[slice]:
@@ -58,8 +58,6 @@ def _divergences(values: Tensor, mean: Tensor, dispersion: float) -> Tensor:
 class DenseMatrix:
     """Padded with zeros. A held-out entry is −1, and its value is kept apart."""
 
-    widths = tuple(DENSE_CONFIGURATIONS)
-
     def __init__(self, values: Matrix, held_out: Matrix | None, device: torch.device) -> None:
         samples, features = self.shape = values.shape
         by_samples = torch.zeros(
@@ -80,14 +78,14 @@ class DenseMatrix:
 
     def splits(self, side: int, width: int) -> int:
         """Enough to fill the card, and to keep each float32 sum short."""
-        (height, length), shape = self.sides[side].shape, DENSE_CONFIGURATIONS[width]
+        (height, length), shape = self.sides[side].shape, _DENSE_CONFIGURATIONS[width]
         filling = min(_DENSE_PROGRAMS // (height // shape["ROWS"]), length // _PADDING)
-        return min(max(filling, cdiv(length, _LONGEST_DENSE_SPLIT)), _MOST_SPLITS)
+        return min(max(filling, -(-length // _LONGEST_DENSE_SPLIT)), _MOST_SPLITS)
 
     def terms(self, side: int, own: Tensor, other: Tensor, model: Tensor, shares: Tensor) -> None:
         """Fill `shares`: gains, and losses unless `sign` is 0; each splits × own's shape."""
         width = own.shape[1]
-        shape = DENSE_CONFIGURATIONS[width]
+        shape = _DENSE_CONFIGURATIONS[width]
         tensors = (self.sides[side], own, other, model, shares[0], shares[-1])
         dense_terms[len(own) // shape["ROWS"], shares.shape[1]](
             *tensors, len(other) // shape["STEP"], WIDTH=width, WEIGHTED=len(shares) == 2, **shape
@@ -155,8 +153,6 @@ class _Rows(NamedTuple):
 class SparseMatrix:
     """Work is done only at the non-zeros and at the held-out entries."""
 
-    widths = (32, 64, 128, 256)
-
     def __init__(self, values: Matrix, held_out: Matrix | None, device: torch.device) -> None:
         self.shape, self.stored = values.shape, values.nnz
         self.hidden: list[_Rows] = []
@@ -178,9 +174,9 @@ class SparseMatrix:
     def terms(self, side: int, own: Tensor, other: Tensor, model: Tensor, shares: Tensor) -> None:
         grid, width = (len(own), shares.shape[1]), own.shape[1]
         shape = {"WIDTH": width, "ENTRIES": 1024 // width, "num_warps": 1}
-        sparse_terms[grid](*self.sides[side], own, other, shares[0], DIVIDED=True, **shape)
+        sparse_terms[grid](*self.sides[side], own, other, shares[0], divided=1, **shape)
         if self.hidden:
-            sparse_terms[grid](*self.hidden[side], own, other, shares[1], DIVIDED=False, **shape)
+            sparse_terms[grid](*self.hidden[side], own, other, shares[1], divided=0, **shape)
 
     def divergences(self, w: Tensor, h: Tensor, model: Model) -> Tensor:
         seen = h.sum(0, dtype=torch.float64) @ w.sum(0) + self.sides[1].sums(w, h)[1]

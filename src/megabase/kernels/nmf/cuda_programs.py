@@ -83,7 +83,7 @@ def dense_terms(
         tl.store(losses + share + cells, loss)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["divided"])
 def sparse_terms(
     bounds: tl.tensor,
     columns: tl.tensor,
@@ -91,13 +91,13 @@ def sparse_terms(
     own: tl.tensor,
     other: tl.tensor,
     shares: tl.tensor,
+    divided: tl.tensor,
     WIDTH: tl.constexpr,
     ENTRIES: tl.constexpr,
-    DIVIDED: tl.constexpr,
 ) -> None:
     """One split's share of Σ value / mean × (row of other), over the stored entries of one row.
 
-    Unless DIVIDED, the rows of `other` are just summed.
+    Unless `divided`, the rows of `other` are just summed.
     """
     row, split, splits = tl.program_id(0).to(tl.int64), tl.program_id(1), tl.num_programs(1)
     components = tl.arange(0, WIDTH)
@@ -110,10 +110,9 @@ def sparse_terms(
         entries = first + tl.arange(0, ENTRIES)[:, None]
         at = tl.load(columns + entries, entries < stop, 0).to(tl.int64) * WIDTH
         y = tl.load(other + at + components[None, :], entries < stop, 0.0)
-        if DIVIDED:
-            mean = tl.sum(y * x[None, :], 1, keep_dims=True) + _EPSILON
-            y *= tl.load(values + entries, entries < stop, 0.0) / mean
-        total += y
+        mean = tl.sum(y * x[None, :], 1, keep_dims=True) + _EPSILON
+        ratio = tl.load(values + entries, entries < stop, 0.0) / mean
+        total += y * tl.where(divided != 0, ratio, 1.0)
     share = (split.to(tl.int64) * tl.num_programs(0) + row) * WIDTH
     tl.store(shares + share + components, tl.sum(total, 0))
 
