@@ -10,6 +10,8 @@ from megabase.io.cells import read_cells
 from megabase.signatures.program_genes import variable_genes
 from megabase.simulate.programs import simulate_programs, write_cells
 
+GENES = [f"gene{number}" for number in range(301)]
+
 
 def programs(cells, **options):
     return signatures.programs(
@@ -24,7 +26,7 @@ def labelled(counts):
 
 
 def closest(planted, result):
-    ours = result.programs.to_numpy()
+    ours = result.programs.reindex(GENES, fill_value=0).to_numpy()
     cosines = planted.programs @ ours / np.linalg.norm(ours, axis=0)
     cosines /= np.linalg.norm(planted.programs, axis=1, keepdims=True)
     return cosines.argmax(axis=1), cosines.max(axis=1)
@@ -53,7 +55,7 @@ def test_planted_programs_and_usage_are_found(planted, result):
 
 
 def test_markers_and_their_means(planted, result):
-    counts = pd.DataFrame(planted.counts.toarray(), result.usage.index, result.programs.index)
+    counts = pd.DataFrame(planted.counts.toarray(), result.usage.index, GENES)
     for k, column in enumerate(closest(planted, result)[0]):
         name = result.programs.columns[column]
         first = result.markers[result.markers["program"] == name].iloc[0]

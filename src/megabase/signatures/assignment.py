@@ -194,7 +194,7 @@ def _with_mutations(counts: pd.DataFrame) -> pd.Index:
 
 
 def _working_bytes(known: pd.DataFrame) -> int:
-    return (64 << 20) + 8 * SAMPLES_AT_ONCE * (8 * len(known) + 150 * known.shape[1])
+    return (64 << 20) + 8 * SAMPLES_AT_ONCE * (8 * len(known) + 150 * len(known.columns))
 
 
 def _to_totals(exposures: Floats, counts: Floats) -> Floats:

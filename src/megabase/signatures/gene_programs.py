@@ -156,12 +156,12 @@ def _searched_cells(data: Cells, most: int, seed: int) -> Integers:
             f"No counts in the chosen genes, so zero usage, in {plural(len(empty), 'cell')}: "
             f"{examples(empty)}."
         )
-    rows: Integers = data.cells.argsort()
-    rows = rows[is_filled[rows]]
+    order = data.cells.argsort()
+    rows: Integers = order[is_filled[order]]
     if len(rows) <= most:
         return rows
     notify(f"The restarts see {most:,} of the {len(rows):,} cells (--search-cells).")
-    return rows[np.sort(np.random.default_rng(seed).choice(len(rows), most, replace=False))]
+    return rows.take(np.sort(np.random.default_rng(seed).choice(len(rows), most, replace=False)))
 
 
 def _comment(chosen: pd.Series, max_components: int) -> None:

@@ -50,7 +50,7 @@ def classify_indels(
         key = removed - added
         for j in range(size):
             key = key * 1_000_003 + np.int64(bases[first + (j - left) % size])
-        found[i, 0] = _channel(removed > 0, size, np.int64(bases[first]), left + right)
+        found[i, 0] = _channel(removed > 0, size, bases[first], left + right)
         found[i, 1], found[i, 2] = start - left, key
     return found
 

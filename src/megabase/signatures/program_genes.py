@@ -85,7 +85,7 @@ def weigh_genes(matrix: sparse.csr_array) -> tuple[sparse.csr_array, Floats]:
     abundant genes, mostly ribosomal, decide the programs and the usages.
     """
     totals = sum(np.bincount(b.indices, b.data, matrix.shape[1]) for _, b in _blocks(matrix))
-    weights = 1 / (1 + totals / np.count_nonzero(matrix.sum(axis=1)))
+    weights = 1 / (1 + np.asarray(totals) / np.count_nonzero(matrix.sum(axis=1)))
     values = np.empty_like(matrix.data)
     for first in range(0, len(values), _ENTRIES_AT_ONCE):
         own = slice(first, first + _ENTRIES_AT_ONCE)

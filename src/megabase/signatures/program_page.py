@@ -88,7 +88,7 @@ def _draw_map(figure: "Figure", usage: pd.DataFrame, seed: int, threads: int) ->
     ):
         own = points[main == k]
         if len(own):
-            axes.scatter(*own.T, s=7, color=colour, linewidths=0, label=name)
+            axes.scatter(own[:, 0], own[:, 1], s=7, color=colour, linewidths=0, label=name)
             x, y = own[np.abs(own - np.median(own, axis=0)).sum(axis=1).argmin()]
             axes.text(x, y, name, ha="center", va="center", bbox=box)
     axes.set(xticks=[], yticks=[], xlabel="t-SNE 1", ylabel="t-SNE 2")

@@ -73,6 +73,7 @@ def _neighbours(problem: Problem, exposures: Floats) -> Integers:
     """Samples × subsets × members, padded with -1: the present subset, then those worth a fit."""
     count, choices = exposures.shape
     present = exposures > 0
+    promise: Floats
     if not present.any():
         # With one signature the fit is the total, so the Poisson likelihood ranks them.
         promise = problem.counts @ np.log(problem.signatures).T + problem.log_odds
@@ -128,4 +129,4 @@ def _promise(problem: Problem, exposures: Floats, members: Integers) -> Floats:
     information = information[:, None] + np.pad(freed * overlap, ((0, 0), (1, 0), (0, 0)))
     information = np.maximum(information, 1 / problem.counts.sum(axis=1)[:, None, None] ** 2)
     z = scores / np.sqrt(information)
-    return np.where(z > 0, z**2 / 2, -np.log1p(np.abs(z))) - np.log(information) / 2
+    return np.asarray(np.where(z > 0, z**2 / 2, -np.log1p(np.abs(z))) - np.log(information) / 2)

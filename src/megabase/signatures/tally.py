@@ -1,7 +1,6 @@
 """Counting one chromosome's variants into channels."""
 
 from collections import Counter
-from itertools import product
 
 import numpy as np
 
@@ -153,6 +152,8 @@ def _bases_at(chromosome: Array, positions: Integers) -> Array:
 def _doublet_channels() -> Integers:
     """The channel by the codes of two reference and two alternative bases."""
     channels = np.zeros((4,) * 4, np.int64)
-    for (number, name), turn in product(enumerate(DBS78), (str, reverse_complement)):
-        channels[tuple(BASES.index(base) for base in turn(name[:2]) + turn(name[3:]))] = number
+    for number, name in enumerate(DBS78):
+        ref, alt = name.split(">")
+        for word in (ref + alt, reverse_complement(alt + ref)):
+            channels[tuple(map(BASES.index, word))] = number
     return channels

@@ -56,7 +56,7 @@ def _read_header(path: Path, blocks: Blocks, name: str) -> tuple[_Header, Blocks
                     f"{path}, line {first + row}: a VCF's columns must be separated by tabs.",
                 )
                 samples, columns = _tumours(path, names[_FIXED:], name, *roles.values())
-                header = _Header(first + row, len(names), samples, columns)
+                header = _Header(first + int(row), len(names), samples, columns)
                 return header, chain([(first, lines)], blocks)
     raise InputError(f"{path} has no #CHROM line. The file may be cut off.")
 
@@ -91,7 +91,8 @@ def _calls(path: Path, header: _Header, lines: pa.Array, numbers: Integers) -> C
     )
     alleles = pc.split_pattern(cells_at(fields, 4), ",")
     record = np.asarray(pc.list_parent_indices(alleles))
-    allele, sample = np.arange(len(record)), np.zeros(len(record), np.int64)
+    allele: Integers = np.arange(len(record))
+    sample = np.zeros_like(allele)
     if header.columns:
         allele, sample = _carriers(path, header, fields, np.asarray(alleles.offsets), numbers)
     record = record[allele]

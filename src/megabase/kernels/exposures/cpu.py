@@ -28,8 +28,10 @@ def fit_subsets(
     backend: Backend,
 ) -> tuple[Floats, Floats]:
     backend.record("exposures", "cpu")
-    x, alpha, spectra = (np.require(a, np.float64, "CW") for a in (counts, dispersions, signatures))
-    samples, subsets = (np.require(array, np.int64, "CW") for array in (samples, subsets))
+    x, alpha, spectra = (
+        np.require(a, np.float64, ["C", "W"]) for a in (counts, dispersions, signatures)
+    )
+    samples, subsets = (np.require(array, np.int64, ["C", "W"]) for array in (samples, subsets))
     exposures, evidence = np.zeros(subsets.shape), np.empty(len(subsets))
 
     def fit(start: int) -> None:
