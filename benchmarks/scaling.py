@@ -37,7 +37,8 @@ def growth(folder, analysis, variants, phenotypes, work):
         timing, seconds = scan(cohort, analysis, "--memory", "4G")
         note = f"scan {seconds:.1f} s"
         if before:
-            note += f", {seconds / before[1]:.1f} times the last (process: {timing.seconds / before[0].seconds:.1f})"
+            note += f", {seconds / before[1]:.1f} times the last"
+            note += f" (process: {timing.seconds / before[0].seconds:.1f})"
         row(f"{work}, {samples:,} samples", timing, note=f"{note}; simulated in {simulated}")
         before = timing, seconds
 

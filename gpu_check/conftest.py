@@ -81,9 +81,7 @@ def pytest_terminal_summary(terminalreporter):
     write(f"\nOn {device_name(DEVICE)}")
     if DEVICE != "cpu":
         rate, bandwidth = _card_limits()
-        write(
-            f"Measured limits: {rate / 1e12:.0f} TFLOP/s in half precision, {bandwidth / 1e9:.0f} GB/s"
-        )
+        write(f"Measured: {rate / 1e12:.0f} TFLOP/s in half precision, {bandwidth / 1e9:.0f} GB/s")
     write("\n| Work | Path | Seconds | Share of the limit |\n| --- | --- | --- | --- |")
     for work, path, seconds, flops, bytes_moved in _rows:
         share = ""

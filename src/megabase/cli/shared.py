@@ -103,9 +103,10 @@ def analysis(
                     report = arguments["output"] / "report.html"
                     print(f"Report: {report}" if report.exists() else f"Results: {report.parent}")
 
+        sources: list[Callable[..., object]] = [function, _common, *([_scaling] if scales else [])]
         parameters = [
             parameter
-            for source in (function, _common, *([_scaling] if scales else []))
+            for source in sources
             for parameter in inspect.signature(source).parameters.values()
             if parameter.name not in without
         ]

@@ -60,7 +60,7 @@ def _summarise(
             dosage = np.float64(row[sample])
             square += (dosage - mean) * (dosage - mean)
             copies += dosage if dosage > 0.5 else 0.0
-            above += dosage > 0.5
-            below += dosage < 1.5
+            above += int(dosage > 0.5)
+            below += int(dosage < 1.5)
         means[variant], squares[variant], carried[variant] = mean, square, copies
         ma_samples[variant], missing[variant] = (above if mean <= 1 else below), absent

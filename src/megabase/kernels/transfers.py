@@ -51,7 +51,7 @@ class Lane:
             self._stream.synchronize()
 
     def attempt(self, work: Callable[[], Result], shrink: Callable[[], bool]) -> Result:
-        """Do the work, and again after each `shrink` for as long as the device's memory runs out."""
+        """Do the work, and again after each `shrink` while the device's memory runs out."""
         while True:
             try:
                 with self.entered():

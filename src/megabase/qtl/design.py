@@ -31,7 +31,7 @@ class Design:
     @property
     def df(self) -> int:
         """Of a test of one variant: n − 2 − the rank of the centred covariates."""
-        return len(self.samples) - 1 - self.basis.shape[1]
+        return len(self.samples) - 1 - int(self.basis.shape[1])
 
 
 @dataclass(frozen=True)

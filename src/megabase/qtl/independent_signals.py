@@ -59,7 +59,9 @@ class IndependentUnit(LocusUnit):
         # A scan's lead if it passes, else None. No scan is run twice: the unconditioned one is
         # the cis mapping's, and the last backward scan is the last forward one that passed.
         answers: dict[Question, Row | None] = {(locus, ()): row for locus, row in first.items()}
-        found = {locus: (row["variant"],) for locus, row in first.items()}
+        found: dict[Locus, tuple[int, ...]] = {
+            locus: (row["variant"],) for locus, row in first.items()
+        }
         growing = list(first)
         while growing := [locus for locus in growing if len(found[locus]) < self.max_signals]:
             answers |= self._ask(

@@ -131,7 +131,7 @@ class InteractionUnit(LocusUnit):
         logged = np.array([[own[name] for name in log_columns(self.terms)] for *_, own in pairs])
         best = np.argmax(logged >= np.nanmax(logged) * (1 - TIE))
         index, term, offset = np.unravel_index(best, logged.shape)
-        _, member, columns = pairs[index]
+        _, member, columns = pairs[int(index)]
         return {name: column[offset] for name, column in columns.items()} | {
             "locus": locus.number,
             "phenotype": member.row,

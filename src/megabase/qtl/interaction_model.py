@@ -110,7 +110,7 @@ class InteractionModel:
 
     def _raw_gram(self) -> Floats:
         """(g, g·i₁, …) against itself, before projection."""
-        region, samples, width = self.region, *self._factors.shape
+        region, (samples, width) = self.region, self._factors.shape
         pairs = (self._factors[:, :, None] * self._factors[:, None, :]).reshape(samples, -1)
         gram, step = (
             np.empty((region.stop - region.start, width**2)),

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from megabase.io.tables import Source, find_column, read_pairs, read_table, to_n
 from megabase.qtl.study import Study
 
 DEFAULT_WINDOW = 1_000_000
-Groups = Source | pd.Series | Mapping[str, str]
+Groups: TypeAlias = Source | pd.Series | Mapping[str, str]
 # Phenotypes in a unit: enough to share the reading and planning, few enough to balance the cores.
 _UNIT_PHENOTYPES = 24
 _UNIT_WINDOWS = 4
@@ -177,7 +177,7 @@ def read_loci(source: Source, study: Study, window: int) -> tuple[list[Locus], l
     )
     rows = {listed[their]: int(our) for their, our in zip(theirs, ours, strict=True)}
     skipped = [Skipped(name, "not among the phenotypes") for name in listed if name not in rows]
-    places = set()
+    places: set[tuple[Any, ...]] = set()
     if (column := find_column(table, "pos", "position", required=False)) is None:
         require(
             study.has_positions, "The phenotypes have no positions. Give the loci chrom and pos."

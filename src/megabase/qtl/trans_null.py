@@ -62,7 +62,8 @@ class TransNull:
         if study.has_positions:
             self.chromosome = pd.Index(self.names).get_indexer(study.phenotypes["chrom"])
         self._null_of = np.full(len(study.phenotypes), -1)
-        described, self._maxima = [], []
+        described: list[tuple[str | None, int, int]] = []
+        self._maxima: list[Floats] = []
         for panel in panels(study.staged):
             own = self.chromosome[panel.rows]
             every = range(len(self.names)) if panel.number == 0 and len(self.names) > 1 else ()

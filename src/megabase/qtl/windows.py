@@ -50,7 +50,7 @@ def effects(r: Floats, length_ratio: Floats, df: int) -> dict[str, Array]:
 
 
 def strongest(windows: Sequence[Window]) -> tuple[Window, int]:
-    """The lead pair's window and offset: among equals the first phenotype, then the first variant."""
+    """The lead pair: among equals the first phenotype, and then the first variant."""
     r2 = np.stack([np.where(window.scale > 0, window.r**2, -1) for window in windows])
     member, offset = divmod(int(np.argmax(r2 >= r2.max() * (1 - TIE))), r2.shape[1])
     return windows[member], offset

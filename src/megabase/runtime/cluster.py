@@ -113,9 +113,7 @@ def _client(distributed: Any, settings: Settings, job: _Job) -> Iterator[Any]:
     if settings.scheduler is not None:
         with _connect(distributed, settings.scheduler) as client:
             workers = len(client.nthreads())
-            say(
-                f"The cluster has {plural(workers, 'worker')}{'' if workers else '; waiting for one'}."
-            )
+            say(f"The cluster has {plural(workers, 'worker')}{'' if workers else ' so far'}.")
             yield client
         return
     slots, _ = _shares(job, resolve_device(job.devices[0]), job.threads or 1, job.memory)

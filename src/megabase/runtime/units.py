@@ -1,6 +1,7 @@
 """Work units, and the parts in which they leave their results."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -89,7 +90,7 @@ def execute(unit: Unit, backend: Backend, folder: Path) -> None:
         part.save_values(_KERNELS, sorted(own.used))
 
 
-def join_tables(parts: list[Part], name: str) -> pd.DataFrame:
+def join_tables(parts: Sequence[Part], name: str) -> pd.DataFrame:
     """The parts' tables of one name, stacked in the units' order."""
     tables = [part.table(name) for part in parts]
     # Empty tables carry no reliable column types.

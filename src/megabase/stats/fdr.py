@@ -18,7 +18,7 @@ def benjamini_hochberg(p: Floats) -> Floats:
 
 
 def null_share(p: Floats, fixed_lambda: float | None = None) -> float | None:
-    """π₀, the share of true null hypotheses (Storey and Tibshirani 2003); None if it has no estimate.
+    """π₀, the share of true nulls (Storey and Tibshirani 2003); None if it has no estimate.
 
     Without `fixed_lambda`, π₀(λ) is smoothed over λ = 0.05 … 0.95 by a cubic spline with three
     degrees of freedom and read at 0.95, as R's qvalue does.

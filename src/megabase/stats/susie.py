@@ -15,7 +15,7 @@ _LEAST_RESIDUAL_VARIANCE = 1e-4
 
 @dataclass(frozen=True)
 class SusieFit:
-    """Arrays are effects × variables. An effect that the data do not support has prior variance 0."""
+    """Arrays are effects × variables. An unsupported effect has prior variance 0."""
 
     alpha: Floats
     """The probability that the effect is this variable: any one of its copies."""
@@ -41,7 +41,7 @@ def fit_susie(
     effects: int,
     max_iterations: int = 500,
 ) -> SusieFit:
-    """Iterative Bayesian stepwise selection, with prior variances by EM and the residual variance estimated.
+    """Iterative Bayesian stepwise selection, estimating the prior and residual variances by EM.
 
     `correlate(v)` is Xᵀv and `combine(b)` is Xb. X's columns and y are centred, with variance 1
     (divisor n − 1). Column j stands for `copies[j]` identical variables; that is exact.
@@ -97,6 +97,6 @@ def _single_effect(
 
 
 def credible_set(alpha: Floats, coverage: float) -> Integers:
-    """The fewest variables that reach the coverage, ascending. Among equals, the first are taken."""
+    """The fewest variables that reach the coverage, ascending. Among equals, the first."""
     order = np.argsort(-alpha, kind="stable")
     return np.sort(order[: np.searchsorted(np.cumsum(alpha[order]), coverage) + 1])

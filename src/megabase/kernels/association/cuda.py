@@ -134,7 +134,7 @@ class TritonBlock(TensorBlock):
         return Halves(high, scaled.sub_(high).half())
 
     def _tiles(self, phenotypes: Phenotypes) -> Iterator[tuple[int, Halves]]:
-        """The phenotypes a tile at a time. If they fit, they stay on the device for later blocks."""
+        """The phenotypes in tiles. If they fit, they stay on the device for later blocks."""
         key = f"halves on {self.device}"
         with phenotypes.lock:
             free = free_bytes(self.device)

@@ -9,10 +9,10 @@ from typing import Any
 import triton
 import triton.language as tl
 
-ROWS, COLUMNS, DEPTH = 128, 128, 64
+ROWS, COLUMNS, DEPTH = 128, 128, 32
 # Tensor cores truncate as they add. Sums this long are taken out and added with rounding.
 RUN = 512
-LAUNCH: dict[str, Any] = {"num_warps": 8, "num_stages": 2}
+LAUNCH: dict[str, Any] = {"num_warps": 8, "num_stages": 3}
 SIZES: dict[str, Any] = {"ROWS": ROWS, "COLUMNS": COLUMNS, "DEPTH": DEPTH, "RUN": RUN}
 
 

@@ -98,7 +98,7 @@ def _is_flipped(row: Floats) -> bool:
     # Counted in integers, so that every caller decides alike.
     lean = 0
     for sample in range(len(row)):
-        lean += np.int64(row[sample] > 1.5) - np.int64(row[sample] < 0.5)
+        lean += int(row[sample] > 1.5) - int(row[sample] < 0.5)
     return lean > 0
 
 
