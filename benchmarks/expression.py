@@ -47,7 +47,8 @@ from sklearn.decomposition import PCA
 pca = PCA(50, random_state=0)
 scores = pca.fit_transform(anndata.read_h5ad(sys.argv[1]).X)
 labels = KMeans(10, n_init=10, random_state=0).fit(scores).labels_
-inertia = sum(scores[labels == k].var(0, dtype=float).sum() * (labels == k).sum() for k in range(10))
+groups = [scores[labels == k] for k in range(10)]
+inertia = sum(len(own) * own.var(0, dtype=float).sum() for own in groups)
 numpy.savez(sys.argv[2], variances=pca.explained_variance_, inertia=inertia)
 """
 
@@ -120,7 +121,7 @@ def cells(folder):
     check(np.allclose(variances, theirs["variances"], rtol=1e-3), "the components' variances")
     ratio = own_table(folder, "selection")["inertia"].iloc[0] / theirs["inertia"]
     check(ratio < 1.01, "inertia")
-    note = f"scikit-learn; 10 restarts each, inertia {ratio:.4f} of the peer's; megabase writes the scores"
+    note = f"scikit-learn; 10 restarts each, inertia {ratio:.4f} of the peer's"
     row(f"50 components then 10 means, {count:,} cells × 2,000 genes, sparse", own, peer, note)
 
 

@@ -171,7 +171,8 @@ def test_gsea(folder):
         ours["log2_pval_se"], theirs["log2err"]
     )
     print(
-        f"GSEA: {len(found)} sets, {len(found & expected)} of fgsea's {len(expected)}; smallest p {ours['pval'].min():.1e}; p within {errors.abs().max():.1f} standard errors"
+        f"GSEA: {len(found)} sets, {len(found & expected)} of fgsea's {len(expected)}; "
+        f"smallest p {ours['pval'].min():.1e}; p within {errors.abs().max():.1f} standard errors"
     )
     assert len(found ^ expected) <= 0.1 * len(expected)
     assert errors.abs().max() < 4.5

@@ -188,7 +188,8 @@ def _weigh(
         + ("" if totals.all() else f" in {examples(counts.samples[totals == 0])}")
         + ". Lower --min-count.",
     )
-    weighing = voom(counts.values, totals * tmm_factors(counts.values), design.matrix, backend)
+    sizes = totals * tmm_factors(counts.values, backend.threads)
+    weighing = voom(counts.values, sizes, design.matrix, backend)
     return replace(counts, values=weighing.values), weighing
 
 

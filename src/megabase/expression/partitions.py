@@ -105,9 +105,9 @@ def _require_memory(points: Floats, method: Method, run: Run) -> None:
         pairs = 8 * min(count, _SILHOUETTE_POINTS) ** 2
         run.require_memory(3 * points.nbytes + restarts + pairs, "k-means", "give --components")
         return
-    # The square matrix, and two float64 triangles while SciPy merges.
+    # The matrix, the copy that merging overwrites, and a resample's share.
     square = np.dtype(distance_type(count, run.backend)).itemsize * count**2
-    pairs = square * (2 if method.resamples else 1) + 8 * count**2
+    pairs = square * (3 if method.resamples else 2)
     run.require_memory(2 * points.nbytes + pairs, "Hierarchical clustering", "use --method kmeans")
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from megabase.core.arrays import Booleans, Floats
 from megabase.core.errors import require
+from megabase.runtime.threads import thread_map
 from megabase.stats.ranks import average_ranks
 
 MILLION = 1e6
@@ -11,7 +12,7 @@ _RATIO_TRIM, _ABUNDANCE_TRIM = 0.3, 0.05
 _VALUES_AT_ONCE = 1 << 19
 
 
-def tmm_factors(counts: Floats) -> Floats:
+def tmm_factors(counts: Floats, threads: int = 1) -> Floats:
     """Trimmed means of M values (Robinson and Oshlack 2010), with a geometric mean of 1.
 
     A sample's effective library size is its column sum times its factor. The numbers are those
@@ -30,19 +31,21 @@ def tmm_factors(counts: Floats) -> Floats:
     def samples(block: slice) -> Floats:
         return np.ascontiguousarray(counts[expressed, block].T, dtype=np.float64)
 
-    quartiles = np.concatenate([np.quantile(samples(b), 0.75, axis=1) for b in blocks]) / totals
+    def upper_quartiles(block: slice) -> Floats:
+        return np.quantile(samples(block), 0.75, axis=1) / totals[block]
+
+    quartiles = np.concatenate(thread_map(upper_quartiles, blocks, threads))
     if np.median(quartiles) > 0:
         chosen = np.abs(quartiles - quartiles.mean()).argmin()
     else:  # Too sparse for quartiles: take the deepest and most even sample.
         chosen = np.concatenate([np.sqrt(samples(b)).sum(axis=1) for b in blocks]).argmax()
     reference = counts[expressed, chosen].astype(np.float64)
-    logs = np.array(
-        [
-            _trimmed_log_ratio(sample, total, reference, totals[chosen])
-            for block in blocks
-            for sample, total in zip(samples(block), totals[block], strict=True)
-        ]
-    )
+
+    def log_ratios(block: slice) -> list[float]:
+        pairs = zip(samples(block), totals[block], strict=True)
+        return [_trimmed_log_ratio(*pair, reference, totals[chosen]) for pair in pairs]
+
+    logs = np.concatenate(thread_map(log_ratios, blocks, threads))
     return np.asarray(np.exp2(logs - logs.mean()))
 
 
@@ -66,10 +69,12 @@ def _trimmed_log_ratio(
 def _central(values: Floats, trim: float) -> Booleans:
     """The values whose average rank is outside both trimmed ends."""
     cut = int(len(values) * trim)
-    ordered = np.sort(values)
-    ends = ordered[[cut, len(values) - 1 - cut]]
+    places = [cut, len(values) - 1 - cut]
+    ends = np.partition(values, places)[places]
     # Only values tied with an end are in doubt, so only their ranks are needed.
-    low, high = (ordered.searchsorted(ends, "left") + ordered.searchsorted(ends, "right") + 1) / 2
+    low, high = (
+        np.count_nonzero(values < end) + (np.count_nonzero(values == end) + 1) / 2 for end in ends
+    )
     above = values >= ends[0] if low >= cut + 1 else values > ends[0]
     below = values <= ends[1] if high <= len(values) - cut else values < ends[1]
     return np.asarray(above & below)

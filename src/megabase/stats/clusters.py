@@ -75,10 +75,24 @@ def inertia(points: Floats, labels: Integers) -> float:
 
 def merge_tree(distances: Floats, linkage: str) -> Floats:
     """SciPy's linkage matrix for a square matrix of distances. Ward's is R's ward.D2."""
-    from scipy.cluster import hierarchy
+    from megabase.kernels.linkage import LINKAGES, chain_merges
 
-    rows = [distances[row, row + 1 :] for row in range(len(distances))]
-    return np.asarray(hierarchy.linkage(np.concatenate(rows, dtype=np.float64), linkage))
+    merges = chain_merges(distances.copy(), LINKAGES.index(linkage))
+    parents, sizes, tree = list(range(len(distances))), [1] * len(distances), []
+
+    def root(node: int) -> int:
+        while parents[node] != node:
+            parents[node] = parents[parents[node]]
+            node = parents[node]
+        return node
+
+    for first, second, height in merges[np.argsort(merges[:, 2], kind="stable")].tolist():
+        left, right = sorted((root(int(first)), root(int(second))))
+        parents[left] = parents[right] = len(parents)
+        parents.append(len(parents))
+        sizes.append(sizes[left] + sizes[right])
+        tree.append((left, right, height, sizes[-1]))
+    return np.array(tree)
 
 
 def cut_tree(tree: Floats, count: int) -> Integers:
