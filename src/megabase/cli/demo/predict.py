@@ -1,9 +1,42 @@
-"""The demo of megabase predict."""
+"""The demo of megabase predict: subtypes and survival of simulated patients, then new ones."""
 
 from pathlib import Path
 
+from megabase import predict
+from megabase.core.notices import say
+from megabase.io.writing import write_table
 from megabase.runtime.options import RunOptions
+from megabase.runtime.run import REPORT
+from megabase.simulate.outcomes import simulate_patients
+
+_KNOWN = 200
 
 
 def run(folder: Path, options: RunOptions) -> dict[str, Path]:
-    return {}
+    patients = simulate_patients(samples=_KNOWN + 30, genes=200, seed=options.get("seed", 0))
+    known, new = (
+        [folder / cohort / f"{name}.tsv" for name in patients.blocks]
+        for cohort in ("cohort", "new")
+    )
+    for block, ours, theirs in zip(patients.blocks.values(), known, new, strict=True):
+        write_table(block.iloc[:, :_KNOWN], ours, index=True)
+        write_table(block.iloc[:, _KNOWN:], theirs, index=True)
+    sheet = folder / "cohort" / "samples.tsv"
+    write_table(patients.samples.iloc[:_KNOWN], sheet, index=True)
+
+    def into(name: str) -> RunOptions:
+        return {**options, "output": folder / name}
+
+    predict.train(known, samples=sheet, target="subtype", **into("subtypes"))
+    predict.train(
+        known[0], samples=sheet, target="years", event="event", clinical="age", **into("survival")
+    )
+    predict.apply(folder / "subtypes", new, **into("applied"))
+    for column in ("subtype", "years"):
+        say(f"Planted for {column}: {', '.join(patients.truth[column])}.")
+    titles = {
+        "subtypes": "Subtypes predicted from two omics",
+        "survival": "Survival predicted from expression and age",
+        "applied": "Subtypes of new patients",
+    }
+    return {title: folder / name / REPORT for name, title in titles.items()}

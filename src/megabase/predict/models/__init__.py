@@ -1,0 +1,44 @@
+"""The models, by the names that `--model` takes."""
+
+from dataclasses import dataclass
+from importlib import import_module
+
+from megabase.predict.models.base import Learner
+from megabase.predict.preparation import Recipe
+from megabase.runtime.backend import Backend
+
+_SELECTED = 500
+
+
+@dataclass(frozen=True)
+class Kind:
+    module: str
+    learner: str
+    select: int = _SELECTED
+    """Features kept of each block unless the user says otherwise; 0 keeps all."""
+    calibrated: bool = False
+    """Whether its class scores become probabilities only by a fit to held-out scores."""
+    survival: bool = True
+
+    def make(self, backend: Backend, seed: int = 0, l1_ratio: float = 0.2) -> Learner:
+        module = import_module(f"{__name__}.{self.module}")
+        learner: Learner = getattr(module, self.learner)(backend, seed, l1_ratio)
+        return learner
+
+    def recipe(self, select: int | None) -> Recipe:
+        kept = self.select if select is None else select
+        return Recipe(kept, self.module == "linear", self.learner == "Recurrent")
+
+
+DEFAULT_MODEL = "elastic-net"
+MODELS = {
+    DEFAULT_MODEL: Kind("linear", "ElasticNet", select=0),
+    "linear-svm": Kind("support_vectors", "LinearMachine", calibrated=True, survival=False),
+    "rbf-svm": Kind("support_vectors", "RadialMachine", calibrated=True, survival=False),
+    "tree": Kind("trees", "Tree", calibrated=True),
+    "forest": Kind("trees", "Forest", calibrated=True),
+    "boosting": Kind("boosting", "Boosting"),
+    "mlp": Kind("networks", "Multilayer"),
+    "cnn": Kind("networks", "Convolutional", select=0),
+    "rnn": Kind("networks", "Recurrent", select=0),
+}

@@ -1,0 +1,122 @@
+"""What is predicted, and the loss by which held-out scores are judged.
+
+Scores are outputs × samples: values, log odds (one row for two classes), or log hazards.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from megabase.core.arrays import Array, Booleans, Floats, Integers
+from megabase.kernels.elastic_net.interface import BINOMIAL, COX, GAUSSIAN, MULTINOMIAL, Response
+
+
+@dataclass(frozen=True)
+class Outcome:
+    family: str
+    values: Floats
+    """Outputs × samples, as in `Response`, but with NaN where a regression target is missing."""
+    events: Booleans
+    balanced: bool = False
+    """Whether every class has the same weight in all."""
+
+    @classmethod
+    def of_classes(cls, labels: Integers, count: int, *, balanced: bool) -> "Outcome":
+        one_hot = (labels == np.arange(count)[:, None]).astype(np.float64)
+        family, values = (BINOMIAL, one_hot[1:]) if count == 2 else (MULTINOMIAL, one_hot)
+        return cls(family, values, np.ones(len(labels), bool), balanced)
+
+    @classmethod
+    def of_values(cls, values: Floats) -> "Outcome":
+        return cls(GAUSSIAN, values, np.ones(values.shape[1], bool))
+
+    def __len__(self) -> int:
+        return len(self.events)
+
+    @property
+    def is_classes(self) -> bool:
+        return self.family in (BINOMIAL, MULTINOMIAL)
+
+    @property
+    def class_count(self) -> int:
+        return max(len(self.values), 2)
+
+    @property
+    def labels(self) -> Integers:
+        codes = self.values[0] if self.family == BINOMIAL else self.values.argmax(axis=0)
+        return np.asarray(codes, dtype=np.int64)
+
+    def take(self, samples: Array) -> "Outcome":
+        return replace(self, values=self.values[:, samples], events=self.events[samples])
+
+    def strata(self) -> Integers:
+        """What each fold should have its share of."""
+        return self.labels if self.is_classes else self.events.astype(np.int64)
+
+    def weights(self) -> Floats:
+        """Outputs × samples; each row adds up to 1."""
+        weights = np.isfinite(self.values).astype(np.float64)
+        if self.balanced:
+            weights /= np.bincount(self.labels)[self.labels]
+        return np.asarray(weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300))
+
+    def response(self) -> Response:
+        return Response(self.family, np.nan_to_num(self.values), self.weights(), self.events)
+
+    def moments(self) -> tuple[Floats, Floats]:
+        """Each regression target's mean and standard deviation, as columns; else 0 and 1."""
+        response = self.response()
+        means = (response.weights * response.values).sum(axis=1, keepdims=True)
+        return means * (self.family == GAUSSIAN), np.sqrt(response.variances())[:, None]
+
+    def residuals(self) -> Floats:
+        """Observed less expected without any feature; for survival, martingale residuals."""
+        response = self.response()
+        if self.family == COX:
+            order, first, stop, _ = response.ties()
+            hazard = np.cumsum(self.events[order] / (len(self) - first))[stop - 1]
+            return np.asarray(self.events - hazard[np.argsort(order)])[None]
+        means = (response.weights * response.values).sum(axis=1, keepdims=True)
+        return np.nan_to_num(self.values - means)
+
+    def loss(self, scores: Floats) -> Floats:
+        """The mean loss of ... × outputs × samples: one for each regression target, else one."""
+        response = self.response()
+        if self.family == COX:
+            return _partial_loss(response, scores)
+        if self.family == GAUSSIAN:
+            each = (scores - response.values) ** 2
+        elif self.family == BINOMIAL:
+            each = np.logaddexp(0, scores) - response.values * scores
+        else:
+            each = -(response.values * special.log_softmax(scores, axis=-2)).sum(-2, keepdims=True)
+        return np.asarray((each * response.weights[: each.shape[-2]]).sum(axis=-1))
+
+
+def _partial_loss(response: Response, scores: Floats) -> Floats:
+    order, first, stop, shares = response.ties()
+    events = response.events[order]
+    eta = np.maximum(scores - scores.max(axis=-1, keepdims=True), -600)[..., order]
+    at_risk, dying = _from_here(np.exp(eta)), _from_here(np.exp(eta) * events)
+    tied = dying[..., first] - dying[..., stop]
+    terms = np.log((at_risk[..., first] - shares * tied)[..., events]) - eta[..., events]
+    return np.asarray(terms.sum(axis=-1) / len(events))
+
+
+def _from_here(values: Floats) -> Floats:
+    padded = np.concatenate([values, np.zeros_like(values[..., :1])], axis=-1)
+    return np.asarray(padded[..., ::-1].cumsum(axis=-1)[..., ::-1])
+
+
+def probabilities(scores: Floats) -> Floats:
+    """Classes × samples."""
+    if len(scores) == 1:
+        scores = np.vstack([np.zeros_like(scores), scores])
+    return np.asarray(special.softmax(scores, axis=0))
+
+
+def log_odds(chances: Floats) -> Floats:
+    """The scores that give these probabilities, which must be above 0."""
+    logs = np.log(chances)
+    return logs[1:] - logs[:1] if len(logs) == 2 else logs

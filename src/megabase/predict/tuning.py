@@ -1,0 +1,132 @@
+"""The inner cross-validation: from training cases to a tuned model. It sees no other case."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from megabase.core.arrays import Array, Floats, Integers
+from megabase.kernels.elastic_net.interface import GAUSSIAN
+from megabase.predict.models import MODELS
+from megabase.predict.models.base import Learner, Scorer, Training
+from megabase.predict.outcomes import Outcome, probabilities
+from megabase.predict.preparation import Arrays, Inputs, column_numbers, learn, prepare, section
+from megabase.predict.splits import assign_folds
+from megabase.runtime.backend import Backend
+
+
+@dataclass(frozen=True)
+class Method:
+    model: str
+    select: int | None
+    l1_ratio: float
+    inner_folds: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class Tuned:
+    arrays: Arrays
+    """All that prediction needs: 'preparation.', 'member.N.', 'choices', 'slope' and 'offsets'."""
+    effects: list[tuple[Integers, Floats]]
+    """Of the final fit and then of each inner one: the columns' numbers, and their effects."""
+
+
+def scorer_of(learner: Learner, arrays: Arrays) -> Scorer:
+    """Each output is scored by the candidate that tuning chose for it."""
+    choices = arrays["choices"]
+    members = {c: learner.scorer(section(arrays, f"member.{c}.")) for c in np.unique(choices)}
+
+    def score(columns: Array) -> Floats:
+        scores = np.empty((len(choices), columns.shape[1]))
+        for choice, member in members.items():
+            scores[choices == choice] = member(columns)[choices == choice]
+        return np.asarray(arrays["slope"] * scores + arrays["offsets"][:, None])
+
+    return score
+
+
+@dataclass(frozen=True)
+class _Fit:
+    state: Arrays
+    candidates: list[Arrays]
+    held_out: Array
+    """The prepared columns of the cases that it was not fitted to."""
+
+
+class Tuner:
+    def __init__(self, inputs: Inputs, outcome: Outcome, method: Method, backend: Backend) -> None:
+        self.inputs, self.outcome, self.method, self.backend = inputs, outcome, method, backend
+        self.kind = MODELS[method.model]
+        self.recipe = self.kind.recipe(method.select)
+        self.learner = self.kind.make(backend, method.seed, method.l1_ratio)
+
+    def tune(self, cases: Integers, subjects: Integers) -> Tuned:
+        outcome, method = self.outcome.take(cases), self.method
+        folds = assign_folds(outcome.strata(), subjects[cases], method.inner_folds, method.seed)
+        masks = [folds == fold for fold in np.unique(folds)]
+        fits = list(self._fit([(cases[~mask], cases[mask]) for mask in masks], None))
+        scores = np.empty((len(fits[0].candidates), *outcome.values.shape))
+        for fit, mask in zip(fits, masks, strict=True):
+            scores[..., mask] = [self.learner.scorer(own)(fit.held_out) for own in fit.candidates]
+        arrays = self._choose(scores, outcome, masks)
+        choices = arrays["choices"]
+        (final,) = self._fit([(cases, cases[masks[0]])], int(choices.max()) + 1)
+        arrays |= {f"preparation.{name}": array for name, array in final.state.items()}
+        for choice in np.unique(choices):
+            arrays |= {f"member.{choice}.{n}": a for n, a in final.candidates[choice].items()}
+        return Tuned(arrays, [self._effects(fit, choices) for fit in (final, *fits)])
+
+    def _fit(self, splits: list[tuple[Integers, Integers]], steps: int | None) -> Iterator[_Fit]:
+        # A CPU gains nothing from holding several folds at once.
+        for group in [[split] for split in splits] if self.backend.on_cpu else [splits]:
+            states, trainings = [], []
+            for cases, _ in group:
+                outcome = self.outcome.take(cases)
+                states.append(learn(self.inputs, cases, outcome, self.recipe, self.backend))
+                columns = prepare(self.inputs, cases, states[-1], self.recipe)
+                trainings.append(Training(columns, outcome, len(self.inputs.clinical)))
+            paths = self.learner.fit_together(trainings, steps)
+            for (_, others), state, path in zip(group, states, paths, strict=True):
+                yield _Fit(state, path, prepare(self.inputs, others, state, self.recipe))
+
+    def _choose(self, scores: Floats, outcome: Outcome, masks: list[Array]) -> Arrays:
+        outputs = len(outcome.values)
+        lines = [(1.0, np.zeros(outputs))] * len(scores)
+        if outcome.is_classes and self.kind.calibrated:
+            lines = [_calibrate(own, outcome) for own in scores]
+            scores = np.array([a * s + b[:, None] for s, (a, b) in zip(scores, lines, strict=True)])
+        if outcome.is_classes or outcome.family == GAUSSIAN:
+            losses = outcome.loss(scores)
+        else:  # Risks from different fits have no common origin, so risk sets stay within folds.
+            each = [mask.sum() * outcome.take(mask).loss(scores[..., mask]) for mask in masks]
+            losses = np.sum(each, axis=0)
+        choices = np.resize(np.nan_to_num(losses, nan=np.inf).argmin(axis=0), outputs)
+        slope, offsets = lines[choices[0]]
+        return {"choices": choices, "slope": np.array([slope]), "offsets": offsets}
+
+    def _effects(self, fit: _Fit, choices: Integers) -> tuple[Integers, Floats]:
+        numbers = column_numbers(self.inputs, fit.state)
+        effects = np.empty((len(numbers), len(choices)))
+        for choice in np.unique(choices):
+            own = self.learner.effects(fit.candidates[choice], fit.held_out)
+            effects[:, choices == choice] = own[: len(numbers), choices == choice]
+        return numbers, effects
+
+
+def _calibrate(scores: Floats, outcome: Outcome) -> tuple[float, Floats]:
+    """One slope and an offset for each class that make scores log odds, after Platt (1999)."""
+    from scipy.optimize import minimize
+
+    weights, ridge = outcome.weights(), 0.1 / len(outcome)
+
+    def objective(line: Floats) -> tuple[float, Floats]:
+        moved = line[0] * scores + line[1:, None]
+        errors = weights * (probabilities(moved)[-len(scores) :] - outcome.values)
+        slopes = np.array([(errors * scores).sum(), *errors.sum(axis=1)])
+        return outcome.loss(moved)[0] + ridge * line @ line / 2, slopes + ridge * line
+
+    # A falling line would profit from the way cross-validation anti-correlates with noise.
+    bounds = [(1e-3, None), *[(None, None)] * len(scores)]
+    line = minimize(objective, np.r_[1.0, np.zeros(len(scores))], jac=True, bounds=bounds).x
+    return float(line[0]), line[1:]
