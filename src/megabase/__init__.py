@@ -5,11 +5,12 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from megabase.core.errors import InputError, MegabaseError, ResourceError
+from megabase.core.version import VERSION
 
 if TYPE_CHECKING:
     from megabase import expression, networks, qtl, signatures
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "InputError",
     "MegabaseError",

@@ -106,3 +106,10 @@ def test_trans_uses_the_same_model(data, terms):
 def test_a_constant_term_is_refused(data, terms):
     with pytest.raises(InputError, match="interaction term is constant"):
         run(data, terms["age"] * 0)
+
+
+def test_the_phenotype_that_is_the_term_is_skipped(data):
+    term = pd.Series(data.y(data.names[0]), index=data.samples)
+    expected = [[data.names[0], "explained by the covariates and interaction terms"]]
+    assert run(data, term).skipped.to_numpy().tolist() == expected
+    assert data.run(qtl.trans, interaction=term).skipped.to_numpy().tolist() == expected

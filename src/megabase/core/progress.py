@@ -39,15 +39,19 @@ class _Lines:
         self.label, self.total, self.done = label, total, 0
         self.started = time.monotonic()
         self.next_line = _FIRST_LINE_SECONDS
+        self.first: tuple[float, int] | None = None
 
     def advance(self, amount: int) -> None:
         self.done += amount
         elapsed = time.monotonic() - self.started
-        if elapsed < self.next_line or self.done == 0:
+        # The first step may include compiling, so the rate is measured from its end.
+        first_at, first_done = self.first = self.first or (elapsed, self.done)
+        if elapsed - first_at < self.next_line or self.done == first_done:
             return
-        self.next_line = elapsed + min(elapsed, _LONGEST_SILENCE_SECONDS)
+        self.next_line = elapsed - first_at + min(elapsed, _LONGEST_SILENCE_SECONDS)
         if self.total:
-            left = _duration(elapsed * max(self.total - self.done, 0) / self.done)
+            rate = (self.done - first_done) / (elapsed - first_at)
+            left = _duration(max(self.total - self.done, 0) / rate)
             say(f"{self.label}: {self.done / self.total:.0%}, about {left} left")
         else:
             say(f"{self.label}: {self.done:,} after {_duration(elapsed)}")

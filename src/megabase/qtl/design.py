@@ -13,6 +13,7 @@ from megabase.stats.projection import added_directions, covariate_basis, residua
 LEAST_RESIDUAL = 1e-6
 CONSTANT = "constant"
 EXPLAINED = "explained by the covariates"
+EXPLAINED_WITH_TERMS = "explained by the covariates and interaction terms"
 TOO_FEW_SAMPLES = "too few samples with a value"
 
 
@@ -63,6 +64,12 @@ def make_trait(design: Design, values: Floats, own_covariates: Floats) -> Trait 
     if residual_length <= LEAST_RESIDUAL * length:
         return EXPLAINED
     return Trait(centred / length, own_basis, residual / residual_length, residual_length, df)
+
+
+def length_beside_terms(study: StagedStudy, design: Design, projected: Floats) -> Floats:
+    """What the interaction terms leave of each projected phenotype (samples × m)."""
+    terms = added_directions(design.basis, study.array("terms").T[design.samples])
+    return np.asarray(np.linalg.norm(residuals(projected, terms), axis=0))
 
 
 def same_patterns(masks: Iterable[Booleans]) -> list[list[int]]:

@@ -14,7 +14,12 @@ from megabase.io.genotypes import GenotypeSource
 from megabase.io.parquet_folder import parquet_stream
 from megabase.io.tables import Source
 from megabase.kernels.association.repeats import distinct
-from megabase.qtl.design import TOO_FEW_SAMPLES
+from megabase.qtl.design import (
+    EXPLAINED_WITH_TERMS,
+    LEAST_RESIDUAL,
+    TOO_FEW_SAMPLES,
+    length_beside_terms,
+)
 from megabase.qtl.figures import count_p_values
 from megabase.qtl.interaction_model import (
     InteractionModel,
@@ -108,7 +113,12 @@ class InteractionUnit(LocusUnit):
         labels: PairLabels,
     ) -> list[Pairs]:
         region = model.region
-        traits = neighbourhood.traits(region, locus)
+        traits = []
+        for member, trait in neighbourhood.traits(region, locus):
+            if length_beside_terms(self.study, region.design, trait.residual) > LEAST_RESIDUAL:
+                traits.append((member, trait))
+            else:
+                neighbourhood.skip([member], EXPLAINED_WITH_TERMS)
         if not traits:
             return []
         offsets = np.flatnonzero(model.tested[region.local(locus.start, locus.stop)])

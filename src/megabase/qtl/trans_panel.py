@@ -12,9 +12,11 @@ from megabase.kernels.association import Phenotypes
 from megabase.qtl.design import (
     CONSTANT,
     EXPLAINED,
+    EXPLAINED_WITH_TERMS,
     LEAST_RESIDUAL,
     TOO_FEW_SAMPLES,
     Design,
+    length_beside_terms,
     same_patterns,
 )
 from megabase.qtl.loci import Skipped
@@ -54,6 +56,7 @@ def stage_panels(run: Run, study: Study) -> tuple[list[Integers], list[Skipped],
     run.require_memory(values.nbytes * 5 // 2, "Projecting the phenotypes", "split the phenotypes")
     projected, lengths = np.zeros(values.shape), np.empty(len(values))
     members, skipped, not_normal, filled = [], [], [], 0
+    explained = EXPLAINED_WITH_TERMS if study.term_names else EXPLAINED
     for pattern in same_patterns(~np.isnan(row) for row in values):
         present, kept = ~np.isnan(values[pattern[0]]), []
         design = Design.of(study.staged, present) if present.sum() >= 3 else None
@@ -66,9 +69,10 @@ def stage_panels(run: Run, study: Study) -> tuple[list[Integers], list[Skipped],
             centred -= centred.mean(axis=1, keepdims=True)
             left = residuals(centred.T, design.basis).T
             total, length = np.linalg.norm(centred, axis=1), np.linalg.norm(left, axis=1)
-            usable = varies & (length > LEAST_RESIDUAL * total)
+            free = length_beside_terms(study.staged, design, left.T) if study.term_names else length
+            usable = varies & (free > LEAST_RESIDUAL * total)
             skipped += [
-                Skipped(ids[rows[i]], EXPLAINED if varies[i] else CONSTANT)
+                Skipped(ids[rows[i]], explained if varies[i] else CONSTANT)
                 for i in np.flatnonzero(~usable)
             ]
             centred.sort(axis=1)

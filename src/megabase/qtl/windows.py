@@ -97,9 +97,9 @@ class Neighbourhood:
                 self.skip([m for locus in alike for m in locus.members], TOO_FEW_SAMPLES)
                 continue
             region = Region(self.study, design, *span(alike), self.backend)
+            yield region, alike
             status = self.status[region.start - self.start : region.stop - self.start]
             np.minimum(status, region.status, out=status)
-            yield region, alike
             region.release()
 
     def observe(

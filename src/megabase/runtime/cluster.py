@@ -13,10 +13,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import megabase
 from megabase.core.errors import ResourceError, import_library, plural
 from megabase.core.memory import LIBRARY_BYTES, require_memory
 from megabase.core.notices import say
+from megabase.core.version import VERSION
 from megabase.runtime.backend import Backend
 from megabase.runtime.devices import gpu_count, resolve_device, true_float32
 from megabase.runtime.local import share_out
@@ -99,7 +99,7 @@ def _job(settings: Settings, backend: Backend, needs: Needs, folder: Path, count
         folder,
         needs,
         count,
-        megabase.__version__,
+        VERSION,
         backend.precision,
         backend.kernels,
         chosen,
@@ -189,10 +189,8 @@ def _on_worker(unit: Unit, job: _Job) -> None:
     from distributed import get_worker
 
     worker = get_worker()
-    if megabase.__version__ != job.version:
-        raise ResourceError(
-            f"A worker has megabase {megabase.__version__}, and this run {job.version}."
-        )
+    if job.version != VERSION:
+        raise ResourceError(f"A worker has megabase {VERSION}, and this run {job.version}.")
     if not job.folder.parent.is_dir():
         raise ResourceError(
             f"A worker cannot see {job.folder.parent}. Put the output on shared storage."

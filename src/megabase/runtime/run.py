@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from megabase import __version__
 from megabase.core.arrays import Array
 from megabase.core.errors import InputError, ResourceError
 from megabase.core.files import link_or_copy, remove, whole
 from megabase.core.memory import LIBRARY_BYTES, require_memory, resident_bytes
 from megabase.core.notices import Journal, journal, notify, say
 from megabase.core.progress import progress
+from megabase.core.version import VERSION
 from megabase.io.fingerprints import argument_of, files_of, fingerprint
 from megabase.io.writing import write_table
 from megabase.runtime import record as records
@@ -286,7 +286,7 @@ def _new_record(
     device = "cpu" if settings.scheduler else resolve_device(settings.device)
     record: records.Record = {
         "format_version": records.FORMAT_VERSION,
-        "megabase": __version__,
+        "megabase": VERSION,
         "command": command,
         "status": "running",
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
