@@ -83,7 +83,10 @@ def test_a_bad_line_is_named(tmp_path, last, message):
         rows_of(tmp_path / "motif")
 
 
-@pytest.mark.parametrize(("text", "message"), [("a\tb\nc\td\n", "needs three"), ("", "is empty")])
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("a\tb\nc\td\n", "needs three"), ("", "is empty"), ("a\tb\tx\na\tc\t1\n", "line 1, column 3")],
+)
 def test_a_wrong_file_is_refused(tmp_path, text, message):
     (tmp_path / "motif").write_text(text)
     with pytest.raises(InputError, match=message):

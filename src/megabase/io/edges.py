@@ -83,6 +83,8 @@ def read_edges(source: Source, *, what: str) -> Edges:
 
 
 def _is_header(first: list[str], below: Sequence[list[str]]) -> bool:
+    if any(row[:1] == first[:1] for row in below):
+        return False  # A first edge with a bad weight must not pass for a header.
     # Only the last column tells: gene IDs may be numbers too.
     return bool(words_over_numbers(first[-2:], [row[len(first) - 2 :] for row in below]))
 
