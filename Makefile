@@ -33,7 +33,7 @@ validate-quick: install
 	$(BIN)/pytest validation --quiet -m "not slow" --numprocesses 2 --dist loadfile
 
 gpu-check:
-	PYTHONPATH=src $(GPU_PYTHON) -m pytest gpu_check --quiet
+	PYTHONPATH=src $(GPU_PYTHON) -m pytest gpu_check --quiet -W default
 
 # The peers that benchmarks/ runs, each in an environment of its own: make .peers/tensorqtl
 PEER_tensorqtl := tensorqtl==1.0.10 pandas_plink pgenlib pyarrow "pandas<3"

@@ -1,5 +1,6 @@
 """The megabase command. Nothing heavy is imported until a command runs."""
 
+import gc
 from typing import Annotated
 
 import typer
@@ -40,4 +41,10 @@ def _main_options(
 
 
 def main() -> None:
-    app(prog_name="megabase")
+    # The libraries make a million lasting objects. Sweeping them, during the imports and again at
+    # exit, would add half a second to every command.
+    gc.set_threshold(50_000)
+    try:
+        app(prog_name="megabase")
+    finally:
+        gc.freeze()

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextvars import copy_context
 from dataclasses import replace
 from pathlib import Path
 
@@ -43,7 +44,10 @@ def run_here(
         each = replace(each, stop=stop)
         pool = ThreadPoolExecutor(slots)
         try:
-            futures = {pool.submit(execute, unit, each, folder): unit for unit in units}
+            # Each unit gets a copy of the context, so that its notices reach the run's journal.
+            futures = {
+                pool.submit(copy_context().run, execute, unit, each, folder): unit for unit in units
+            }
             for future in as_completed(futures):
                 future.result()
                 done(futures[future])

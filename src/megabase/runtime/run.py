@@ -218,6 +218,7 @@ class Run:
             if earlier["status"] == "complete" and all((self.folder / n).exists() for n in wanted):
                 raise NothingLeft(
                     f"{self.folder} already holds this run, complete. Repeat it with --overwrite."
+                    + (f"\nReport: {self.folder / REPORT}" if settings.report else "")
                 )
         self._resumed = self.scratch.exists()
         self.scratch.mkdir(parents=True, exist_ok=True)
