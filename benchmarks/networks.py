@@ -116,6 +116,8 @@ def limited(folder, steps, memory):
 
 def large(folder):
     """A step's time is the difference between two step limits. Its work is counted as 3·r·g²."""
+    write_inputs(folder, 12 * SHRINK, 100 * SHRINK)
+    limited(folder, 2, "3G")  # Compiling must not count in one of the two runs.
     write_inputs(folder, 652, 27_149, every_pair=True)
     before = bare_rate()
     (_, short), (timing, long) = (limited(folder, steps, "3G") for steps in (1, 6))
