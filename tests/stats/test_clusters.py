@@ -97,7 +97,7 @@ def test_consensus_counts_only_pairs_drawn_together():
     resampled = np.array([[0, 0, 1, 1], [1, 1, 1, 0], [-1, 0, 1, 1]])
     found = clusters.consensus(resampled, np.array([0, 0, 1, 1]))
     np.testing.assert_allclose(found.support, [1, 1, 2 / 3, 2 / 3])
-    assert found.ambiguity == 3 / 6
+    assert found.instability == pytest.approx((1 / 4 + 4 / 9) / (2.5 * 3.5 / 6))
 
 
 def test_survival_equals_statsmodels(random):

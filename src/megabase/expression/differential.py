@@ -135,7 +135,7 @@ def test(
             data.values,
             model.matrix,
             weights,
-            weights=weighing and weighing.weights,
+            weights=weighing.weights if weighing else None,
             backend=run.backend,
         )
         means = np.nansum(data.values, axis=1) / np.count_nonzero(~np.isnan(data.values), axis=1)
@@ -146,7 +146,7 @@ def test(
         run.write_table(RESULTS, table)
         prior = {
             "prior_df": moderated.prior_df,
-            "prior_variance": np.median(moderated.prior_variance),
+            "prior_variance": float(np.median(moderated.prior_variance)),
         }
         significant = int((table["fdr"] <= fdr).sum())
         run.summarise(tested=len(features), samples=len(sheet), significant=significant, **prior)
@@ -155,7 +155,7 @@ def test(
             say(f"{text}: {found:,} of {len(rows):,} features differ at FDR {fdr:g}.")
         write_report(run, lambda: differential_page(run, data, sheet, model, tables, weighing, fdr))
         frame = pd.DataFrame(model.matrix, index=sheet.index, columns=model.names)
-        return DifferentialResult(table, frame, *map(float, prior.values()), run.record)
+        return DifferentialResult(table, frame, **prior, record=run.record)
 
 
 # Imported into a test module, the function would be collected by pytest.

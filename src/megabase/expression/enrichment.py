@@ -71,9 +71,11 @@ def enrich(
         "--top, --genes and --direction choose genes for --method ora. GSEA uses all genes.",
     )
     source = _table_of(results)
+    # As a list, the run would take the genes for paths.
+    given = genes if isinstance(genes, str | os.PathLike | None) else np.array(list(genes), str)
     with start_run(
         "expression enrich",
-        inputs={"results": source, "gene_sets": gene_sets, "id_map": id_map, "genes": genes},
+        inputs={"results": source, "gene_sets": gene_sets, "id_map": id_map, "genes": given},
         parameters={
             "method": method,
             "rank_by": rank_by,

@@ -63,7 +63,9 @@ def volcano(figure: "Figure", table: pd.DataFrame, fdr: float) -> None:
         at = np.array([row["log_fc"], row["neg_log10_pval"]])
         if all((np.abs(at - other) / spans > (0.2, 0.04)).any() for other in placed):
             name = style.shorten(row.get("symbol") or row["feature"], 18)
-            axes.annotate(name, at, fontsize=7, ha="right" if at[0] > 0 else "left", va="bottom")
+            axes.annotate(
+                name, tuple(at), fontsize=7, ha="right" if at[0] > 0 else "left", va="bottom"
+            )
             placed.append(at)
     axes.set(xlabel="log2 fold change", ylabel="−log10 p")
 
@@ -77,7 +79,7 @@ def ma(figure: "Figure", table: pd.DataFrame, fdr: float) -> None:
 
 def p_values(figure: "Figure", pval: pd.Series) -> None:
     axes = figure.subplots()
-    axes.hist(pval.dropna(), bins=np.linspace(0, 1, 41))
+    axes.hist(pval.dropna(), bins=40, range=(0, 1))
     axes.set(xlabel="p-value", ylabel="Features")
 
 
@@ -106,7 +108,7 @@ def top_sets(figure: "Figure", table: pd.DataFrame, column: str, label: str) -> 
 
 def choice_of_k(figure: "Figure", selection: pd.DataFrame, k: int) -> None:
     axes = figure.subplots()
-    for column in selection.columns.intersection(["silhouette", "ambiguity"]):
+    for column in selection.columns.intersection(["silhouette", "instability"]):
         axes.plot(selection["k"], selection[column], marker="o", label=column)
     axes.axvline(k, color=style.GREY, linestyle=":")
     axes.legend()

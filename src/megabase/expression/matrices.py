@@ -91,7 +91,9 @@ def read_any(
         if isinstance(item, str | os.PathLike) and Path(item, "run.json").exists():
             raise InputError(f"{item} is a folder of results. Give the matrix in it.")
     frame, features = read_counts(items, strand=strand, duplicates=duplicates)
-    return Matrix(name, np.require(frame.to_numpy(), np.float64, "CW"), features, frame.columns)
+    return Matrix(
+        name, np.require(frame.to_numpy(), np.float64, ["C", "W"]), features, frame.columns
+    )
 
 
 def densified(data: Matrix | Cells, name: str, run: Run) -> Matrix:
@@ -155,7 +157,7 @@ def without_blank_samples(matrix: Matrix) -> Matrix:
     return _keep_samples(matrix, filled > 0 if is_dense else present.any(axis=0), "no values")
 
 
-def _keep_samples(matrix: Matrix, kept: Booleans, reason: str) -> Matrix:
+def _keep_samples(matrix: Matrix, kept: Any, reason: str) -> Matrix:
     require(bool(kept.any()), f"{matrix.name} has {reason}. Check the step that made it.")
     note_dropped("sample", f"{reason} in {matrix.name}", matrix.samples[~kept])
     return matrix.columns(kept)

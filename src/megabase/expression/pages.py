@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from megabase.core.arrays import Floats, Integers
 from megabase.expression import figures
@@ -216,7 +215,7 @@ def cluster_page(
         Plot("Variance", "Each component's share.", partial(figures.scree, shares=shares))
     )
     if len(result.selection) > 1:
-        caption = "A wide silhouette is good, and so is a low ambiguity across resamples."
+        caption = "A wide silhouette is good, and so is a low instability across resamples."
         draw = partial(figures.choice_of_k, selection=result.selection, k=result.k)
         sections.append(Plot("Number of clusters", caption, draw))
     if outcomes is not None:
@@ -235,7 +234,7 @@ def _cluster_heat_map(points: Points, labels: pd.Series, tree: Floats | None) ->
     order = np.argsort(labels.to_numpy(), kind="stable") if tree is None else leaves_list(tree)
     shown = _thinned(order)
     values = points.values[shown]
-    values = standardised((values.toarray() if sparse.issparse(values) else values).T)
+    values = standardised((values if isinstance(values, np.ndarray) else values.toarray()).T)
     groups = labels.iloc[shown]
     # Each cluster in turn gives its best marker, high or low, so that small clusters are seen.
     marks = pd.DataFrame(values.T).groupby(groups.to_numpy()).mean().abs().to_numpy()

@@ -42,8 +42,8 @@ class Partitions:
     @property
     def best(self) -> int:
         """The number with the most stable consensus, if known, and then the widest silhouette."""
-        ambiguity = self.selection.get("ambiguity", 0 * self.selection["k"]).round(2)
-        order = np.lexsort((-self.selection["silhouette"].fillna(-1), ambiguity))
+        instability = self.selection.get("instability", 0 * self.selection["k"]).round(2)
+        order = np.lexsort((-self.selection["silhouette"].fillna(-1), instability))
         return int(self.selection["k"].iloc[order[0]])
 
 
@@ -92,7 +92,7 @@ def partition(points: Floats, ids: pd.Index, method: Method, run: Run) -> Partit
         row["inertia"] = clusters.inertia(points, labels)
         if method.resamples:
             consensus = clusters.consensus(resampled[position], labels)
-            table["consensus"], row["ambiguity"] = consensus.support[back], consensus.ambiguity
+            table["consensus"], row["instability"] = consensus.support[back], consensus.instability
         tables[count] = table.set_axis(ids)
         rows.append(row)
     return Partitions(tables, pd.DataFrame(rows), tree)

@@ -32,7 +32,7 @@ def tmm_factors(counts: Floats, threads: int = 1) -> Floats:
         return np.ascontiguousarray(counts[expressed, block].T, dtype=np.float64)
 
     def upper_quartiles(block: slice) -> Floats:
-        return np.quantile(samples(block), 0.75, axis=1) / totals[block]
+        return np.asarray(np.quantile(samples(block), 0.75, axis=1) / totals[block])
 
     quartiles = np.concatenate(thread_map(upper_quartiles, blocks, threads))
     if np.median(quartiles) > 0:

@@ -13,7 +13,6 @@ from megabase.runtime.backend import Backend
 _TOLERANCE, _MOST_ITERATIONS = 1e-4, 300
 # Among more points, a single move hardly shifts a centre, and Lloyd's optimum is Hartigan's.
 _SINGLE_MOVES_UP_TO, _MOST_PASSES = 20_000, 50
-_AMBIGUOUS = (0.1, 0.9)
 
 
 def kmeans(points: Floats, count: int, *, restarts: int, seed: int, backend: Backend) -> Integers:
@@ -121,8 +120,11 @@ def silhouettes(distances: Floats, labels: Integers) -> Floats:
 
 @dataclass(frozen=True)
 class Consensus:
-    ambiguity: float
-    """The share of pairs that are together in between 10% and 90% of their resamples (PAC)."""
+    instability: float
+    """How often two resamples disagree on a pair, relative to chance: 0 never, 1 as at random.
+
+    The plain share of ambiguous pairs falls as clusters get small, and so favours many.
+    """
     support: Floats
     """Each point's mean consensus with the rest of its cluster."""
 
@@ -132,15 +134,16 @@ def consensus(resampled: Integers, labels: Integers) -> Consensus:
     present = (resampled >= 0).astype(np.float32)
     members = np.vstack([resampled == label for label in range(resampled.max() + 1)])
     members = members.astype(np.float32)
-    ambiguous = pairs = 0
+    pairs, together, squares = 0, 0.0, 0.0
     support = np.empty(len(labels))
     for rows in spans(len(labels), (1 << 21) // len(labels)):
         drawn = (present[:, rows].T @ present).astype(np.float64)
         np.fill_diagonal(drawn[:, rows], 0)
         shares = (members[:, rows].T @ members) / np.where(drawn > 0, drawn, np.inf)
-        pairs += np.count_nonzero(drawn)
-        ambiguous += np.count_nonzero((shares > _AMBIGUOUS[0]) & (shares < _AMBIGUOUS[1]))
+        pairs += int(np.count_nonzero(drawn))
+        together, squares = together + shares.sum(), squares + (shares * shares).sum()
         fellows = (labels[rows, None] == labels) & (drawn > 0)
         counts = fellows.sum(axis=1)
         support[rows] = (shares * fellows).sum(axis=1) / np.where(counts > 0, counts, np.nan)
-    return Consensus(ambiguous / pairs, support)
+    by_chance = together * (1 - together / pairs)
+    return Consensus((together - squares) / by_chance if by_chance else 1.0, support)
