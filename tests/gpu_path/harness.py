@@ -74,6 +74,19 @@ def _serve():
         print(reply, file=replies, flush=True)
 
 
+def poisoned():
+    """While this holds, `new_empty` gives NaN, so a cell that no kernel wrote shows in results."""
+    import torch
+
+    original = torch.Tensor.new_empty
+
+    def new_empty(tensor, *size, **options):
+        empty = original(tensor, *size, **options)
+        return empty.fill_(torch.nan) if empty.is_floating_point() else empty
+
+    return mock.patch.object(torch.Tensor, "new_empty", new_empty)
+
+
 @dataclass(frozen=True)
 class Compiled:
     name: str

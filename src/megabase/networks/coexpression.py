@@ -109,7 +109,7 @@ def strips(
     coexpression: Coexpression, genes: int, backend: Backend
 ) -> Iterator[tuple[slice, Floats]]:
     """The matrix on the host as float64, some rows at a time."""
-    kernel = load_kernel(backend)
+    kernel = load_kernel(backend, reference=not backend.on_cpu)
     read = coexpression.reader(partial(kernel.place, wide=True))
     for rows in blocks(genes, STRIP_ROWS):
         backend.check_stop()

@@ -43,6 +43,8 @@ class _Fit:
             x.new_empty((1 + abs(self.sign), matrix.splits(side, width), *x.shape))
             for side, x in enumerate(self.state)
         ]
+        for shares, rows in zip(self.shares, matrix.shape[::-1], strict=True):
+            shares[:, :, rows:].zero_()  # The sparse kernel leaves the padding out.
         self.model, self.status, self.lambdas = zeros(len(CONSTANTS)), zeros(3), zeros(width)
         self.totals = zeros(2, 3, width)
         self.parts = self.totals.new_empty((_MANY_PROGRAMS, 3, width))

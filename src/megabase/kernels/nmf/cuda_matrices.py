@@ -6,7 +6,6 @@ Side 0 serves the update of w, and side 1 that of h.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
@@ -105,7 +104,7 @@ class DenseMatrix:
 
 
 class _Rows(NamedTuple):
-    """A CSR matrix with empty rows for padding."""
+    """A CSR matrix."""
 
     bounds: Tensor
     columns: Tensor
@@ -113,8 +112,8 @@ class _Rows(NamedTuple):
 
     @classmethod
     def of(cls, matrix: Matrix, device: torch.device) -> "_Rows":
-        bounds = np.pad(matrix.indptr, (0, padded(matrix.shape[0]) - matrix.shape[0]), "edge")
-        arrays = (bounds, torch.int64), (matrix.indices, torch.int32), (matrix.data, torch.float32)
+        kinds = torch.int64, torch.int32, torch.float32
+        arrays = zip((matrix.indptr, matrix.indices, matrix.data), kinds, strict=True)
         return cls(*(fill(torch.empty(len(x), dtype=kind, device=device), x) for x, kind in arrays))
 
     def rows(self, run: slice) -> Tensor:
@@ -124,7 +123,7 @@ class _Rows(NamedTuple):
 
     def transposed(self, columns: int) -> "_Rows":
         """By a counting sort on the device, a run of entries at a time."""
-        edges = torch.arange(padded(columns) + 1, dtype=torch.int32, device=self.bounds.device)
+        edges = torch.arange(columns + 1, dtype=torch.int32, device=self.bounds.device)
         bounds = torch.zeros_like(edges, dtype=torch.int64)
         for run in runs(len(self.values)):
             bounds += torch.searchsorted(self.columns[run].sort().values, edges)
@@ -172,8 +171,8 @@ class SparseMatrix:
         return min(self.stored // (self.shape[1 - side] * _LONGEST_SPARSE_SPLIT) + 1, _MOST_SPLITS)
 
     def terms(self, side: int, own: Tensor, other: Tensor, model: Tensor, shares: Tensor) -> None:
-        grid, width = (len(own), shares.shape[1]), own.shape[1]
-        shape = {"WIDTH": width, "ENTRIES": 1024 // width, "num_warps": 1}
+        grid, width = (self.shape[1 - side], shares.shape[1]), own.shape[1]
+        shape = {"height": len(own), "WIDTH": width, "ENTRIES": 1024 // width, "num_warps": 1}
         sparse_terms[grid](*self.sides[side], own, other, shares[0], divided=1, **shape)
         if self.hidden:
             sparse_terms[grid](*self.hidden[side], own, other, shares[1], divided=0, **shape)

@@ -83,7 +83,7 @@ def dense_terms(
         tl.store(losses + share + cells, loss)
 
 
-@triton.jit(do_not_specialize=["divided"])
+@triton.jit(do_not_specialize=["height", "divided"])
 def sparse_terms(
     bounds: tl.tensor,
     columns: tl.tensor,
@@ -91,13 +91,14 @@ def sparse_terms(
     own: tl.tensor,
     other: tl.tensor,
     shares: tl.tensor,
+    height: tl.tensor,
     divided: tl.tensor,
     WIDTH: tl.constexpr,
     ENTRIES: tl.constexpr,
 ) -> None:
     """One split's share of Σ value / mean × (row of other), over the stored entries of one row.
 
-    Unless `divided`, the rows of `other` are just summed.
+    `own` has `height` rows with its padding. Unless `divided`, the rows of `other` are just summed.
     """
     row, split, splits = tl.program_id(0).to(tl.int64), tl.program_id(1), tl.num_programs(1)
     components = tl.arange(0, WIDTH)
@@ -113,7 +114,7 @@ def sparse_terms(
         mean = tl.sum(y * x[None, :], 1, keep_dims=True) + _EPSILON
         ratio = tl.load(values + entries, entries < stop, 0.0) / mean
         total += y * tl.where(divided != 0, ratio, 1.0)
-    share = (split.to(tl.int64) * tl.num_programs(0) + row) * WIDTH
+    share = (split.to(tl.int64) * height + row) * WIDTH
     tl.store(shares + share + components, tl.sum(total, 0))
 
 

@@ -99,7 +99,9 @@ def blend_tile(
     corner = tile + (down * BLOCK).to(tl.int64) * width + across * BLOCK
     cells = corner + (local[:, None] * width + local[None, :])
     old = tl.load(cells, inside, 0.0)
-    new = old + alpha * (similarity - old)
+    # From the nearer end, which keeps α = 1 exact.
+    near = alpha < 0.5
+    new = tl.where(near, old, similarity) + tl.where(near, alpha, alpha - 1) * (similarity - old)
     tl.store(cells, new, inside)
     tl.store(of_rows + 2 * plane, tl.sum(new * new, 1).to(tl.float64))
     tl.store(of_columns + 2 * plane, tl.sum(new * new, 0).to(tl.float64))
