@@ -129,9 +129,12 @@ def test_pole_and_msi_signatures(data, options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [{}, PUBLISHED_MODEL], ids=["default", "poisson"])
-def test_pcawg_signatures(data, options):
+@pytest.mark.parametrize(
+    ("channels", "options"),
+    [("sbs96", {}), ("composite1697", PUBLISHED_MODEL | {"max_iter": 1000})],
+)
+def test_pcawg_signatures(data, channels, options):
     samples = read(data, "pcawg_samples")
-    counts = read(data, "pcawg_composite1697")[samples.index[samples["primary"] == 1]]
+    counts = read(data, f"pcawg_{channels}")[samples.index[samples["primary"] == 1]]
     published = read_catalog(read(data, "pcawg_signatures_composite1697").filter(regex="_P$"))
-    assert recovered("PCAWG", counts, published, runs=1, max_iter=1000, **options).median() > 0.9
+    assert recovered("PCAWG", counts, published, runs=1, **options).median() > 0.9

@@ -104,8 +104,11 @@ def test_a_sweep_runs_each_row(tmp_path):
 def test_a_parameter_file_reads_back_in_any_layout(seed, tmp_path):
     random = np.random.default_rng(seed)
     table = pd.DataFrame({"a": random.uniform(3, 30, 4), "K0": random.integers(1, 99, 4)})
-    table = table.assign(b="None", label=["01", "NA", "1e5", "é"]).sample(frac=1, axis=1)
-    table.to_csv(tmp_path / "f", sep="\t,"[seed % 2], index=False, lineterminator="\r\n")
+    table = table.assign(b="None", label=["01", "NA", "1e5", "é"]).sample(
+        frac=1, axis=1, random_state=seed
+    )
+    layout = {"sep": "\t,;"[seed % 3], "decimal": "..,"[seed % 3], "lineterminator": "\r\n"}
+    table.to_csv(tmp_path / "f", index=False, **layout)
     assert read_sweep(tmp_path / "f", Settings())[1] == {
         row.label: replace(Settings(), a=row.a, max_components=row.K0) for row in table.itertuples()
     }

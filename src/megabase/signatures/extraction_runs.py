@@ -99,6 +99,8 @@ def read_sweep(source: Source, base: Settings) -> tuple[pd.DataFrame, dict[str, 
     for number, (_, row) in enumerate(table.iterrows(), 1):
         label = str(row[columns["label"]]) if "label" in columns else f"row_{number}"
         require(label not in sweep, f"{name} has the label {label!r} twice. Give each row its own.")
+        if table.attrs.get("decimal_comma"):
+            row = row.str.replace(",", ".")
         cells = {_SWEPT[c]: str(row[columns[c]]).lower() for c in columns if c in _SWEPT}
         try:
             given = {
