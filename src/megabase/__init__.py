@@ -8,7 +8,7 @@ from megabase.core.errors import InputError, MegabaseError, ResourceError
 from megabase.core.version import VERSION
 
 if TYPE_CHECKING:
-    from megabase import expression, networks, qtl, signatures
+    from megabase import expression, networks, predict, qtl, signatures
 
 __version__ = VERSION
 __all__ = [
