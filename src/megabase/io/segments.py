@@ -47,10 +47,8 @@ def read_segments(source: Source) -> pd.DataFrame:
     )
     require_filled(table, sample)
     require_filled(table, chrom)
-    starts, ends = parse_spans(
-        *(pa.array(table[column].to_numpy(dtype=object), pa.string()) for column in (start, end)),
-        lambda row, side: locate(table, row, (start, end)[side]),
-    )
+    first, last = (pa.array(table[own].to_numpy(dtype=object), pa.string()) for own in (start, end))
+    starts, ends = parse_spans(first, last, lambda row, at: locate(table, row, (start, end)[at]))
     columns = {"sample": table[sample].to_numpy(), "chrom": table[chrom].to_numpy()}
     segments = pd.DataFrame(columns).assign(
         start=np.maximum(starts - 1, 0), end=ends, value=to_numbers(table, value)

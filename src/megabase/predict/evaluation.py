@@ -158,7 +158,7 @@ class Evaluation:
             for metric, value in observed.items():
                 lead = overall(value)[0] - np.array([overall(null[metric])[0] for null in nulls])
                 beaten = np.count_nonzero((-lead if metric == "rmse" else lead) > 1e-12)
-                pvalues[name, metric] = (1 + len(nulls) - beaten) / (1 + len(nulls))
+                pvalues[name, metric] = (1 + len(nulls) - int(beaten)) / (1 + len(nulls))
         return pvalues
 
 
@@ -180,7 +180,7 @@ def _needs(study: Study, method: Method, backend: Backend) -> Needs:
         unit += 4 * 8 * max(sizes) * inputs.visits.size
     if kind.module == "linear":
         active = min(columns, 3 * cases + 400) * outputs
-        unit += 8 * active * (2 * cases + folds * len(PENALTIES))
+        unit += 8 * (2 * min(active, columns) * cases + active * folds * len(PENALTIES))
         if uses_torch(backend):
             unit += 12 * 8 * len(PENALTIES) * outputs * columns
     elif kind.module == "support_vectors":

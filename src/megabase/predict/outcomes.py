@@ -78,7 +78,7 @@ class Outcome:
             hazard = np.cumsum(self.events[order] / (len(self) - first))[stop - 1]
             return np.asarray(self.events - hazard[np.argsort(order)])[None]
         means = (response.weights * response.values).sum(axis=1, keepdims=True)
-        return np.nan_to_num(self.values - means)
+        return np.asarray(np.nan_to_num(self.values - means))
 
     def loss(self, scores: Floats) -> Floats:
         """The mean loss of ... × outputs × samples: one for each regression target, else one."""

@@ -59,7 +59,8 @@ def learn(
     gaps = inputs.gaps[cases]
     state["gap"] = np.array([gaps[gaps > 0].mean() if gaps.any() else 1.0])
     for number, block in inputs.blocks.items():
-        values, own = np.take(block, samples, axis=1), {"rows": np.arange(len(block))}
+        values = np.take(block, samples, axis=1)
+        own: Arrays = {"rows": np.arange(len(block))}
         if inputs.batches is not None:
             own |= _combat(values, inputs.batches[samples], inputs.batches.max() + 1, backend)
             _correct(values, own, inputs.batches[samples])
@@ -175,7 +176,7 @@ def _by_case(values: Array, inputs: Inputs, cases: Integers) -> Array:
 def _contrast(inputs: Inputs, state: Arrays, cases: Integers) -> Floats | None:
     if inputs.treatment is None:
         return None
-    return np.nan_to_num(inputs.treatment[inputs.visits[cases, 0]] - state["treated"])
+    return np.asarray(np.nan_to_num(inputs.treatment[inputs.visits[cases, 0]] - state["treated"]))
 
 
 def _strength(standard: Array, outcome: Outcome, contrast: Floats | None) -> Floats:

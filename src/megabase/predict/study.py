@@ -126,7 +126,7 @@ def align(matrix: pd.DataFrame, name: str, samples: pd.Index, dtype: type) -> Ar
     at = matrix.columns.get_indexer(samples)
     require(bool((at >= 0).any()), f"{name} has none of the samples that have an outcome.")
     values: Array = np.ascontiguousarray(matrix.to_numpy().astype(dtype).take(at, axis=1))
-    if gaps := np.count_nonzero(np.isnan(values)[:, at >= 0]):
+    if gaps := int(np.isnan(values)[:, at >= 0].sum()):
         notify(f"{name} has {plural(gaps, 'missing value')}, filled in by the training means.")
     values[:, at < 0] = np.nan
     if len(lacking := samples[at < 0]):

@@ -92,17 +92,22 @@ class Tuner:
 
     def _choose(self, scores: Floats, outcome: Outcome, masks: list[Array]) -> Arrays:
         outputs = len(outcome.values)
-        lines = [(1.0, np.zeros(outputs))] * len(scores)
-        if outcome.is_classes and self.kind.calibrated:
+        judged = scores
+        if outcome.is_classes and self.kind.unitless:
             lines = [_calibrate(own, outcome) for own in scores]
-            scores = np.array([a * s + b[:, None] for s, (a, b) in zip(scores, lines, strict=True)])
+            judged = np.array([a * s + b[:, None] for s, (a, b) in zip(scores, lines, strict=True)])
         if outcome.is_classes or outcome.family == GAUSSIAN:
-            losses = outcome.loss(scores)
+            losses = outcome.loss(judged)
         else:  # Risks from different fits have no common origin, so risk sets stay within folds.
             each = [mask.sum() * outcome.take(mask).loss(scores[..., mask]) for mask in masks]
             losses = np.sum(each, axis=0)
         choices = np.resize(np.nan_to_num(losses, nan=np.inf).argmin(axis=0), outputs)
-        slope, offsets = lines[choices[0]]
+        slope = 1.0
+        offsets: Floats = np.zeros(outputs)
+        if outcome.is_classes:
+            # With many features a rare class is fitted too closely for its weight to count, and
+            # new cases of it score too low. Held-out scores show by how much.
+            slope, offsets = _calibrate(scores[choices[0]], outcome)
         return {"choices": choices, "slope": np.array([slope]), "offsets": offsets}
 
     def _effects(self, fit: _Fit, choices: Integers) -> tuple[Integers, Floats]:

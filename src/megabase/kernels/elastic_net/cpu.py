@@ -5,7 +5,7 @@ Only a working set is iterated on. One product for all outputs then checks every
 
 import numpy as np
 
-from megabase.core.arrays import Floats
+from megabase.core.arrays import Floats, Integers
 from megabase.kernels.elastic_net import loops
 from megabase.kernels.elastic_net.interface import COX, FAMILIES, Problem, Solution
 from megabase.runtime.backend import Backend
@@ -33,19 +33,32 @@ class _WorkingSet:
         self.taken = np.zeros(len(problem.features) * self.outputs, np.bool_)
         self.taken[self.positions] = True
         self.gradient = np.zeros(response.values.shape)
+        self.columns = np.ones((1, problem.features.shape[1]))
+        self.slots, self.filled = np.zeros(len(problem.features), np.int64), 1
         self.descend(np.zeros(self.outputs))
+
+    def _gather(self, rows: Integers) -> Integers:
+        """Where these features lie in `columns`, into which each is copied once, as float64."""
+        new = np.unique(rows[self.slots[rows] == 0])
+        stop = self.filled + len(new)
+        if stop > len(self.columns):
+            grown = np.empty((min(2 * stop, 1 + len(self.slots)), self.columns.shape[1]))
+            grown[: self.filled] = self.columns[: self.filled]
+            self.columns = grown
+        self.columns[self.filled : stop] = self.problem.features[new]
+        self.slots[new], self.filled = np.arange(self.filled, stop), stop
+        return self.slots[rows]
 
     def descend(self, penalty: Floats) -> None:
         problem, count = self.problem, self.outputs
         rows, outputs = np.divmod(self.positions, count)
-        columns = np.ones((len(self.beta), problem.features.shape[1]))
-        columns[count:] = problem.features[rows]
+        slots = np.concatenate([np.zeros(count, np.int64), self._gather(rows)])
         outputs = np.concatenate([np.arange(count), outputs])
         lasso = penalty[outputs] * problem.l1_ratio
         ridge = penalty[outputs] - lasso
         free = count * (1 + problem.free)
         lasso[:free], ridge[:count], ridge[count:free] = 0, 0, problem.free_ridge
-        working = (columns, outputs, lasso, ridge, self.variances)
+        working = (self.columns, slots, outputs, lasso, ridge, self.variances)
         self.converged = loops.descend(
             self.response, working, self.beta, self.gradient, self.tolerance
         )

@@ -89,25 +89,25 @@ def evaluate(response: Any, eta: Array, gradient: Array, curvature: Array, coupl
 @compiled_sums
 def _sweep(working: Any, state: Any, beta: Array, only_active: bool, is_coupled: bool) -> float:
     """One pass over the coordinates. Returns the largest relative gain."""
-    columns, outputs, lasso, ridge, variances = working
+    columns, slots, outputs, lasso, ridge, variances = working
     residual, curvature, coupling, shared, diagonal = state
     count, largest = columns.shape[1], 0.0
     for j in range(len(beta)):
         if only_active and beta[j] == 0:
             continue
-        k, slope = outputs[j], 0.0
+        slot, k, slope = slots[j], outputs[j], 0.0
         if is_coupled:
             for i in range(count):
-                slope += columns[j, i] * (residual[k, i] - coupling[k, i] * shared[i])
+                slope += columns[slot, i] * (residual[k, i] - coupling[k, i] * shared[i])
         else:
             for i in range(count):
-                slope += columns[j, i] * residual[k, i]
+                slope += columns[slot, i] * residual[k, i]
         if beta[j] == 0 and abs(slope) <= lasso[j]:
             continue
         if diagonal[j] < 0:
             total = 1e-14
             for i in range(count):
-                total += columns[j, i] ** 2 * (curvature[k, i] - coupling[k, i] ** 2)
+                total += columns[slot, i] ** 2 * (curvature[k, i] - coupling[k, i] ** 2)
             diagonal[j] = max(total, 1e-14)
         pull = diagonal[j] * beta[j] - slope
         updated = np.sign(pull) * max(abs(pull) - lasso[j], 0.0) / (diagonal[j] + ridge[j])
@@ -115,25 +115,25 @@ def _sweep(working: Any, state: Any, beta: Array, only_active: bool, is_coupled:
         beta[j] = updated
         largest = max(largest, (diagonal[j] + ridge[j]) * change * change / variances[k])
         for i in range(count):
-            residual[k, i] += change * columns[j, i] * curvature[k, i]
+            residual[k, i] += change * columns[slot, i] * curvature[k, i]
         if is_coupled:
             for i in range(count):
-                shared[i] += change * columns[j, i] * coupling[k, i]
+                shared[i] += change * columns[slot, i] * coupling[k, i]
     return largest
 
 
 @compiled_sums
 def _predict(working: Any, beta: Array, eta: Array) -> float:
     """Fill in the linear predictors, and return the penalty."""
-    columns, outputs, lasso, ridge, _ = working
+    columns, slots, outputs, lasso, ridge, _ = working
     eta.fill(0.0)
     penalty = 0.0
     for j in range(len(beta)):
-        value, k = beta[j], outputs[j]
+        value, slot, k = beta[j], slots[j], outputs[j]
         if value != 0:
             penalty += lasso[j] * abs(value) + ridge[j] * value * value / 2
             for i in range(columns.shape[1]):
-                eta[k, i] += value * columns[j, i]
+                eta[k, i] += value * columns[slot, i]
     return penalty
 
 
@@ -147,7 +147,7 @@ def descend(response: Any, working: Any, beta: Array, gradient: Array, tolerance
     objective += evaluate(response, eta, gradient, curvature, coupling)
     for _ in range(_MOST_STEPS):
         before = beta.copy()
-        state = (gradient, curvature, coupling, np.zeros(eta.shape[1]), np.full(len(beta), -1.0))
+        state = (gradient, curvature, coupling, np.zeros(len(eta[0])), np.full(len(beta), -1.0))
         first = gain = np.inf
         only_active, enough = False, tolerance
         for sweep in range(_MOST_SWEEPS):

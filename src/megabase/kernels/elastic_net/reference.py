@@ -48,7 +48,7 @@ class _Batch:
         return torch.tensor(array, device=self.features.device, dtype=self.features.dtype)
 
     def predict(self, beta: Tensor) -> Tensor:
-        return (beta.flatten(1, 2) @ self.features).unflatten(1, beta.shape[1:3]).double()
+        return (beta.flatten(1, 2) @ self.features).view(*beta.shape[:3], -1).double()
 
     def gradient(self, eta: Tensor) -> Tensor:
         result = torch.zeros_like(eta)
@@ -58,7 +58,7 @@ class _Batch:
 
     def slopes(self, gradient: Tensor) -> Tensor:
         flat = gradient.flatten(1, 2).to(self.features.dtype) @ self.features.mT
-        return flat.unflatten(1, gradient.shape[1:3])
+        return flat.view(*gradient.shape[:3], -1)
 
 
 def _total(values: Tensor) -> Tensor:

@@ -16,8 +16,8 @@ class Kind:
     learner: str
     select: int = _SELECTED
     """Features kept of each block unless the user says otherwise; 0 keeps all."""
-    calibrated: bool = False
-    """Whether its class scores become probabilities only by a fit to held-out scores."""
+    unitless: bool = False
+    """Whether its class scores are no log odds, so that they are calibrated before tuning."""
     survival: bool = True
 
     def make(self, backend: Backend, seed: int = 0, l1_ratio: float = 0.2) -> Learner:
@@ -33,10 +33,10 @@ class Kind:
 DEFAULT_MODEL = "elastic-net"
 MODELS = {
     DEFAULT_MODEL: Kind("linear", "ElasticNet", select=0),
-    "linear-svm": Kind("support_vectors", "LinearMachine", calibrated=True, survival=False),
-    "rbf-svm": Kind("support_vectors", "RadialMachine", calibrated=True, survival=False),
-    "tree": Kind("trees", "Tree", calibrated=True),
-    "forest": Kind("trees", "Forest", calibrated=True),
+    "linear-svm": Kind("support_vectors", "LinearMachine", unitless=True, survival=False),
+    "rbf-svm": Kind("support_vectors", "RadialMachine", unitless=True, survival=False),
+    "tree": Kind("trees", "Tree", unitless=True),
+    "forest": Kind("trees", "Forest", unitless=True),
     "boosting": Kind("boosting", "Boosting"),
     "mlp": Kind("networks", "Multilayer"),
     "cnn": Kind("networks", "Convolutional", select=0),
