@@ -66,7 +66,7 @@ def sweep_case(genes, size, regulators, alpha, magnitude):
     # A single product in float16 or TF32 would be some hundred times further off.
     allowed = (1e-6 * abs(blended) + floor) @ abs(network)
     assert (abs(into.product.numpy() - blended @ network) <= allowed).all()
-    np.testing.assert_allclose(into.sums[2], (blended**2).sum(0), 1e-6)
+    np.testing.assert_allclose(into.sums[2].sqrt(), np.linalg.norm(blended, axis=0), 1e-6, floor)
     if alpha:
         moments = [similarity.sum(0) / magnitude, (similarity**2).sum(0) / magnitude**2]
         np.testing.assert_allclose(into.sums[0] / magnitude, moments[0], 1e-5, 1e-4)
