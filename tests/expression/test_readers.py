@@ -176,6 +176,15 @@ def test_a_length_column_is_no_sample(text, tmp_path):
     assert features["length"].tolist() == [8]
 
 
+def test_an_odd_first_count_is_no_header(tmp_path):
+    path = tmp_path / "s.txt"
+    path.write_text("a\t5\t\nb\t6\t\nc\t7\t\n")
+    assert read_counts([path])[0]["s"].to_dict() == {"a": 5, "b": 6, "c": 7}
+    path.write_text("a\tNA\nb\t6\nc\t7\n")
+    with pytest.raises(InputError, match="line 1"):
+        read_counts([path])
+
+
 def test_gmt(tmp_path):
     path = tmp_path / "sets.gmt"
     path.write_bytes(b"\xef\xbb\xbfa, b\t\tX\t007\tX\t\t\r\n\r\nc\turl\tY\n")

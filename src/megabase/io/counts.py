@@ -16,7 +16,7 @@ from megabase.io.fingerprints import files_of
 from megabase.io.headers import looks_like_header, simplified
 from megabase.io.layout import open_table
 from megabase.io.matrices import LENGTHS, read_annotated_matrix
-from megabase.io.numbers import is_number
+from megabase.io.numbers import MISSING_NUMBER, is_number
 from megabase.io.tables import (
     Source,
     describe,
@@ -79,7 +79,9 @@ def _sample_names(sources: Sequence[object]) -> list[str]:
 
 
 def _is_header(first: list[str], below: Sequence[list[str]]) -> bool:
-    return not is_number(first[-1]) or looks_like_header(first, below)
+    """A first row with a missing count is still a row, and is refused as one."""
+    is_count = is_number(first[-1]) or first[-1] in MISSING_NUMBER
+    return not is_count or looks_like_header(first, below)
 
 
 def _holds_one_sample(path: Path) -> bool:
@@ -90,7 +92,8 @@ def _holds_one_sample(path: Path) -> bool:
             names = {name.lower() for name in layout.names}
             return not names.isdisjoint((_GDC_COLUMNS[0], *_ESTIMATES))
         is_star = layout.width == 4 and layout.sample[0][0] == "N_unmapped"
-        is_htseq = layout.width > 1 and not any(map(is_number, layout.sample[0][1:-1]))
+        between = layout.sample[0][1 : layout.width - 1]
+        is_htseq = layout.width > 1 and not any(map(is_number, between))
         return is_star or is_htseq
 
 
