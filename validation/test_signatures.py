@@ -137,4 +137,6 @@ def test_pcawg_signatures(data, channels, options):
     samples = read(data, "pcawg_samples")
     counts = read(data, f"pcawg_{channels}")[samples.index[samples["primary"] == 1]]
     published = read_catalog(read(data, "pcawg_signatures_composite1697").filter(regex="_P$"))
-    assert recovered("PCAWG", counts, published, runs=1, **options).median() > 0.9
+    # The published signatures were told apart in 1,697 channels, and some look alike in 96.
+    least = 0.8 if channels == "sbs96" else 0.9
+    assert recovered("PCAWG", counts, published, runs=1, **options).median() > least

@@ -18,6 +18,7 @@ from megabase.core.errors import require
 from megabase.core.notices import say
 from megabase.kernels.nmf import Factors, Matrix, Model, Solver, load_matrix
 from megabase.kernels.nmf.divergence import divergences
+from megabase.kernels.nmf.interface import DeviceSolver
 from megabase.runtime.backend import Backend
 from megabase.signatures.checkpoint import Progress, load_checkpoint, save_checkpoint
 from megabase.signatures.model import Moments, Settings, build_model, random_start
@@ -133,11 +134,14 @@ class _Fitting:
         kept = self.solver.relevance() > model.b / model.c * (1 + _DEAD_SHARE)
         if kept.any() and not kept.all():
             self.progress.alive = np.array(self.progress.alive)[kept].tolist()
-            self.solver.load(self.solver.factors().select(kept), model)
+            if isinstance(self.solver, DeviceSolver):
+                self.solver.keep(kept, model)
+            else:
+                self.solver.load(self.solver.factors().select(kept), model)
 
     def observe(self) -> dict[str, float]:
         model, factors = self.model, self.solver.factors().settled()
-        if hasattr(self.solver, "divergences"):  # A solver on a GPU computes them there.
+        if isinstance(self.solver, DeviceSolver):
             seen, hidden = self.solver.divergences(model)
         else:
             seen, hidden = divergences(self.values, self.held_out, factors, model)

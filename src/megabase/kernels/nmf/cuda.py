@@ -9,7 +9,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from megabase.core.arrays import Floats
+from megabase.core.arrays import Booleans, Floats
 from megabase.core.errors import ResourceError
 from megabase.kernels.graphs import Repeater
 from megabase.kernels.nmf.cuda_matrices import WIDTHS, DenseMatrix, SparseMatrix, fill, padded
@@ -17,7 +17,7 @@ from megabase.kernels.nmf.cuda_programs import CONSTANTS, total_factor, update_f
 from megabase.kernels.nmf.divergence import divergences
 from megabase.kernels.nmf.interface import Factors, Matrix, Model, Solver
 from megabase.kernels.nmf.reference import TorchSolver
-from megabase.kernels.transfers import Lane
+from megabase.kernels.transfers import Lane, upload
 from megabase.runtime.backend import Backend
 
 TOLERANCE = 1e-5
@@ -55,6 +55,7 @@ class _Fit:
         return wanted == (len(self.lambdas), self.sign, self.moving)
 
     def load(self, factors: Factors, model: Model) -> None:
+        """The arrays may also be tensors on the device."""
         self.count, settled = len(factors.relevance), factors.settled()
         arrays = [factors.w, factors.h, *([settled.w, settled.h] if self.moving else [])]
         for target, array in zip(self.state + self.plain, arrays, strict=False):
@@ -80,6 +81,14 @@ class _Fit:
         w, h = (x.cpu().numpy() for x in self.unpadded(self.state))
         plain = [x.cpu().numpy() for x in self.unpadded(self.plain) if self.moving]
         return Factors(w, h, self.relevance(), *plain)
+
+    def select(self, kept: Booleans) -> Factors:
+        """As `factors().select(kept)`, but the arrays stay on the device."""
+        columns = upload(np.flatnonzero(kept), self.lambdas.device, torch.int64)
+        pairs = (self.state, self.plain) if self.moving else (self.state,)
+        arrays: list[Matrix] = [x[:, columns] for pair in pairs for x in self.unpadded(pair)]
+        arrays.insert(2, self.lambdas[columns])
+        return Factors(*arrays)
 
     def unpadded(self, pair: list[Tensor]) -> list[Tensor]:
         """Copies, since `load` clears the tensors that they come from."""
@@ -120,7 +129,7 @@ class _Fit:
 
 
 class TritonSolver:
-    """See `Solver`. While a fit has more components than the kernels hold, PyTorch runs it.
+    """A `DeviceSolver`. While a fit has more components than the kernels hold, PyTorch runs it.
 
     Each solver has a lane of its own, so restarts in several threads share the card.
     """
@@ -163,8 +172,14 @@ class TritonSolver:
         with self._working():
             return self._fit.factors()
 
+    def keep(self, kept: Booleans, model: Model) -> None:
+        with self._working():
+            fit = self._fit
+            self.load(
+                fit.select(kept) if isinstance(fit, _Fit) else fit.factors().select(kept), model
+            )
+
     def divergences(self, model: Model) -> tuple[float, float]:
-        """Of the settled factors, in float64. On the host it would cost hundreds of iterations."""
         if isinstance(self._fit, TorchSolver):
             return divergences(self._values, self._held_out, self.factors().settled(), model)
         with self._working():

@@ -40,7 +40,9 @@ def runs(count: int, cells_each: int = 1) -> Iterator[slice]:
 
 
 def fill(target: Tensor, array: Matrix) -> Tensor:
-    """Copy the array in, a run at a time, so that little host memory is pinned."""
+    """Copy a tensor in, or a host array a run at a time, so that little memory is pinned."""
+    if isinstance(array, Tensor):
+        return target.copy_(array)
     for rows in runs(len(array), max(array[:1].size, 1)):
         target[rows] = upload(array[rows], target.device, target.dtype)
     return target

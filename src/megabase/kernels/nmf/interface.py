@@ -5,7 +5,7 @@ The matrix is samples × features ≈ h wᵀ. One iteration updates h, then w, t
 """
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from megabase.core.arrays import Booleans, Floats
 
@@ -86,3 +86,14 @@ class Solver(Protocol):
 
     def factors(self) -> Factors:
         """The state on the host. It may be a view that the next iteration changes."""
+
+
+@runtime_checkable
+class DeviceSolver(Solver, Protocol):
+    """A solver that spares the host two jobs, each of which would cost it many iterations."""
+
+    def keep(self, kept: Booleans, model: Model) -> None:
+        """Go on with only these components."""
+
+    def divergences(self, model: Model) -> tuple[float, float]:
+        """Of the settled factors, in float64: over the entries seen, and those held out."""
