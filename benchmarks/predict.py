@@ -69,7 +69,7 @@ def two_classes(folder):
     # Each outer fold has five whole inner paths, on which one core's time is shared by all.
     paths, cores = steps["path"].nunique(), int(steps["cores"].iloc[0])
     seconds = steps["seconds"].sum() / paths * OUTER_FOLDS * (FITS_A_FOLD - 1) / cores
-    reached = f"{len(steps) / paths:.0f} of 30 penalties"
+    reached = f"{len(steps) / paths:.0f} of 29 penalties"
     note = f" (at least; scaled up from {paths} of 25 inner paths, {reached}, no refits)"
     work = "Nested cross-validation of bcr_abl, 12,625 probes; scikit-learn"
     row(work, timing, Timing(seconds, peer.peak_gb, note), f"objectives within {gap.max():.1g}")

@@ -28,7 +28,8 @@ def path(values, labels, limit):
     values = (values - values.mean(axis=1, keepdims=True)) / values.std(axis=1, keepdims=True)
     outcome = Outcome.of_classes(labels, 2, balanced=True)
     problem = Problem(values, outcome.response(), RATIO)
-    penalties = PENALTIES[:, None] * largest_penalty(problem)
+    # At the first penalty every coefficient is 0, where SAGA's relative test never ends a fit.
+    penalties = PENALTIES[1:, None] * largest_penalty(problem)
 
     def objective(coefficients, intercept, rows, penalty):
         size = RATIO * np.abs(coefficients).sum() + (1 - RATIO) * (coefficients**2).sum() / 2

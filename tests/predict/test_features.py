@@ -70,6 +70,12 @@ def test_bad_segments_are_named(tmp_path, lines, message):
         features(tmp_path, HEADER + lines, gtf=write_genes(tmp_path, [(1, 9)]))
 
 
+def test_a_count_of_probes_is_not_taken_for_the_value(tmp_path):
+    text = "ID\tchrom\tloc.start\tloc.end\tnum.mark\nA\t1\t1\t50\t9\n"
+    with pytest.raises(InputError, match="lacks a column"):
+        features(tmp_path, text, gtf=write_genes(tmp_path, [(1, 9)]))
+
+
 def test_segments_need_genes(tmp_path):
     with pytest.raises(InputError, match="--gtf"):
         features(tmp_path, HEADER + "A\t1\t1\t50\t9\t0.1\n")

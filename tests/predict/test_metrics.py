@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from scipy.optimize import minimize
 from sklearn import metrics
 
+from megabase.predict.calibration import calibrate
 from megabase.predict.metrics import HeldOut, interval, overall
 from megabase.predict.outcomes import probabilities
 from megabase.predict.splits import assign_folds, shuffled
@@ -85,3 +87,17 @@ def test_folds_and_permutations_keep_subjects_and_strata():
     assert (source[::2] == source[1::2]).all() and (folds[source] == folds).all()
     assert (strata[source] != strata).any()
     assert (subjects[shuffled(np.arange(70) % 2, subjects, folds, [0, 1])] == subjects).all()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("family", ["binomial", "multinomial"])
+def test_calibration_finds_the_best_rising_line(family, sign):
+    features, outcome = random_problem(family)
+    scores = sign * (outcome.values + features[: len(outcome.values)] / 3) + 2
+
+    def objective(line):
+        return outcome.loss(line[0] * scores + line[1:, None])[0] + line @ line / 20 / len(outcome)
+
+    bounds = [(1e-3, None), *[(None, None)] * len(scores)]
+    expected = minimize(objective, np.ones(len(bounds)), bounds=bounds, tol=1e-14).x
+    np.testing.assert_allclose(np.hstack(calibrate(scores, outcome)), expected, atol=1e-3)

@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from megabase.core.errors import InputError, require
 from megabase.core.notices import note_dropped
+from megabase.io.headers import simplified
 from megabase.io.positions import parse_spans
 from megabase.io.tables import (
     Source,
@@ -22,6 +23,7 @@ _CHROM = ("chrom", "chromosome", "chr", "contig")
 _START = ("loc.start", "start", "start_position", "startpos")
 _END = ("loc.end", "end", "end_position", "endpos", "stop")
 _VALUE = ("seg.mean", "segment_mean", "seg.cn", "log2", "log2_ratio", "mean", "copy_number")
+_COUNTS = {"nummark", "nummarkers", "numprobes", "probes", "markers"}
 
 
 def read_segments(source: Source) -> pd.DataFrame:
@@ -42,7 +44,7 @@ def read_segments(source: Source) -> pd.DataFrame:
         for at, names in zip((0, 1, 2, 3, -1), (_SAMPLE, _CHROM, _START, _END, _VALUE), strict=True)
     )
     require(
-        len({sample, chrom, start, end, value}) == 5,
+        len({sample, chrom, start, end, value}) == 5 and simplified(value) not in _COUNTS,
         f"{name} lacks a column. Name them sample, chrom, start, end and seg.mean.",
     )
     require_filled(table, sample)

@@ -24,6 +24,11 @@ _ALTERING = {
     *("missense_mutation", "nonsense_mutation", "nonstop_mutation", "translation_start_site"),
     *("frame_shift_del", "frame_shift_ins", "in_frame_del", "in_frame_ins", "splice_site"),
     *("start_codon_snp", "start_codon_del", "start_codon_ins", "stop_codon_del", "stop_codon_ins"),
+    *("de_novo_start_inframe", "de_novo_start_outofframe"),
+}
+_SILENT = {
+    *("silent", "intron", "igr", "rna", "lincrna", "splice_region", "targeted_region"),
+    *("3'utr", "5'utr", "3'flank", "5'flank"),
 }
 
 
@@ -83,7 +88,10 @@ def _mutations(run: Run, calls: pd.DataFrame, all_calls: bool) -> pd.DataFrame:
     if not all_calls:
         rules["failed its FILTER"] = calls["passed"]
         if "effect" in calls:
-            rules["leaves the protein as it is"] = calls["effect"].str.lower().isin(_ALTERING)
+            effects = calls["effect"].str.lower()
+            rules["leaves the protein as it is"] = ~effects.isin(_SILENT)
+            unknown = calls["effect"][~effects.isin(_SILENT | _ALTERING)].unique()
+            rules[f"unknown Variant_Classification: {examples(unknown)}"] = effects.isin(_ALTERING)
         else:
             notify("The MAF has no Variant_Classification, so silent calls count too.")
     kept = np.ones(len(calls), bool)
@@ -124,7 +132,9 @@ def _copy_number(run: Run, segments: pd.DataFrame, genes: pd.DataFrame) -> pd.Da
         if chrom in spelling:
             at = rows[spelling[chrom]]
             means[at, column] = _covered_means(spans[own], values[own], bounds[:, at])
-    return pd.DataFrame(means, genes.index, samples)
+    empty = np.isnan(means).all(axis=0)
+    note_dropped("sample", "its segments cover no gene", samples[empty])
+    return pd.DataFrame(means[:, ~empty], genes.index, samples[~empty])
 
 
 def _covered_means(spans: Integers, values: Floats, bounds: Integers) -> Floats:

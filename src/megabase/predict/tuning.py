@@ -7,9 +7,10 @@ import numpy as np
 
 from megabase.core.arrays import Array, Floats, Integers
 from megabase.kernels.elastic_net.interface import GAUSSIAN
+from megabase.predict.calibration import calibrate
 from megabase.predict.models import MODELS
 from megabase.predict.models.base import Learner, Scorer, Training
-from megabase.predict.outcomes import Outcome, probabilities
+from megabase.predict.outcomes import Outcome
 from megabase.predict.preparation import Arrays, Inputs, column_numbers, learn, prepare, section
 from megabase.predict.splits import assign_folds
 from megabase.runtime.backend import Backend
@@ -94,7 +95,7 @@ class Tuner:
         outputs = len(outcome.values)
         judged = scores
         if outcome.is_classes and self.kind.unitless:
-            lines = [_calibrate(own, outcome) for own in scores]
+            lines = [calibrate(own, outcome) for own in scores]
             judged = np.array([a * s + b[:, None] for s, (a, b) in zip(scores, lines, strict=True)])
         if outcome.is_classes or outcome.family == GAUSSIAN:
             losses = outcome.loss(judged)
@@ -107,7 +108,7 @@ class Tuner:
         if outcome.is_classes:
             # With many features a rare class is fitted too closely for its weight to count, and
             # new cases of it score too low. Held-out scores show by how much.
-            slope, offsets = _calibrate(scores[choices[0]], outcome)
+            slope, offsets = calibrate(scores[choices[0]], outcome)
         return {"choices": choices, "slope": np.array([slope]), "offsets": offsets}
 
     def _effects(self, fit: _Fit, choices: Integers) -> tuple[Integers, Floats]:
@@ -117,21 +118,3 @@ class Tuner:
             own = self.learner.effects(fit.candidates[choice], fit.held_out)
             effects[:, choices == choice] = own[: len(numbers), choices == choice]
         return numbers, effects
-
-
-def _calibrate(scores: Floats, outcome: Outcome) -> tuple[float, Floats]:
-    """One slope and an offset for each class that make scores log odds, after Platt (1999)."""
-    from scipy.optimize import minimize
-
-    weights, ridge = outcome.weights(), 0.1 / len(outcome)
-
-    def objective(line: Floats) -> tuple[float, Floats]:
-        moved = line[0] * scores + line[1:, None]
-        errors = weights * (probabilities(moved)[-len(scores) :] - outcome.values)
-        slopes = np.array([(errors * scores).sum(), *errors.sum(axis=1)])
-        return outcome.loss(moved)[0] + ridge * line @ line / 2, slopes + ridge * line
-
-    # A falling line would profit from the way cross-validation anti-correlates with noise.
-    bounds = [(1e-3, None), *[(None, None)] * len(scores)]
-    line = minimize(objective, np.r_[1.0, np.zeros(len(scores))], jac=True, bounds=bounds).x
-    return float(line[0]), line[1:]
