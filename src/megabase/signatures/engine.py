@@ -84,7 +84,7 @@ def fit_memory(shape: tuple[int, int], stored: int | None, settings: Settings, s
 
     `stored` counts the non-zeros of a sparse matrix, and is None for a dense one.
     """
-    width = -(-(settings.max_components or shape[1]) // 16) * 16
+    width = max(1 << ((settings.max_components or shape[1]) - 1).bit_length(), 16)
     fused_sparse = stored is not None and size == 4 and settings.likelihood == "poisson"
     copies = (3 if fused_sparse else 7) + (3 if settings.momentum else 0)
     if stored is None:

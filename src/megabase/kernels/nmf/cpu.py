@@ -188,7 +188,8 @@ class SparseSolver(_FusedSolver):
 
     def load(self, factors: Factors, model: Model) -> None:
         super().load(factors, model)
-        lanes = _round_up(len(self.lambdas), REGISTER_LANES)
+        # LLVM makes poor code for a vector whose length is not a power of two.
+        lanes = max(1 << (len(self.lambdas) - 1).bit_length(), REGISTER_LANES)
         self.width = (0,) * (lanes // REGISTER_LANES)
         self.w, self.h = (_padded(x, (len(x), lanes)) for x in (factors.w, factors.h))
         settled = factors.settled()
