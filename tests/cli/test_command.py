@@ -94,6 +94,7 @@ def test_bad_input_is_one_message_and_status_two(cohort, tmp_path):
 
 def test_quiet_prints_nothing(cohort, tmp_path):
     assert megabase("qtl", "nominal", *cohort, "--quiet", "--no-report", "-o", tmp_path) == ""
+    assert "It has no report" in megabase("qtl", "nominal", *cohort, "-o", tmp_path)
 
 
 def test_doctor_names_libraries_and_kernels():

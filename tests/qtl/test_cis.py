@@ -252,3 +252,15 @@ def test_nominal_pairs_and_the_significant_ones(data, result):
 def test_unusable_input_names_its_cause(data, change, message):
     with pytest.raises(InputError, match=message):
         cis(change(data))
+
+
+def test_a_sparse_member_does_not_cost_its_group_the_samples(data):
+    sparse, gappy = data.y(data.names[0]), data.y(data.names[1])
+    sparse[12:], gappy[:5] = np.nan, np.nan
+    changed = data.with_values(data.names[0], sparse).with_values(data.names[1], gappy)
+    result = cis(changed, groups=dict.fromkeys(data.names[:3], "g"))
+    assert result.table.loc[0, ["group_size", "n"]].tolist() == [2, 115]
+    assert result.skipped.to_numpy().tolist() == [
+        [data.names[0], "too few samples in common with its group"]
+    ]
+    assert any("missing values" in notice for notice in result.record["notices"])

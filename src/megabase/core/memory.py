@@ -12,6 +12,11 @@ _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 _DEFAULT_SHARE = 0.8
 
 
+def library_bytes(device: str) -> int:
+    """Host memory of one process without data. CUDA's share is an allowance, not measured."""
+    return LIBRARY_BYTES + (0 if device == "cpu" else 1 << 30)
+
+
 def parse_size(size: str | int) -> int:
     """Bytes in '4G', '512MB' or '1.5 GiB'. Units are powers of 1,024, as in SLURM."""
     if isinstance(size, int):

@@ -52,7 +52,7 @@ def argument_of(source: object) -> str | list[Any] | None:
 
 
 def fingerprint(source: object) -> str:
-    """SHA-256 of an input's content, wherever it lies and whatever its date."""
+    """SHA-256 of an input's content, wherever it lies."""
     digest = hashlib.sha256()
     if isinstance(source, FileSet | str | os.PathLike):
         digests = [_hash_file(path) for path in files_of(source)]
@@ -88,8 +88,9 @@ def _hash_file(path: Path) -> str:
             size = path.stat().st_size
             if size <= _WHOLE_FILE_BYTES:
                 return hashlib.file_digest(file, "sha256").hexdigest()
-            # Every shard of a biobank run does this, so a large file is sampled.
-            digest = hashlib.sha256(str(size).encode())
+            # Every shard of a biobank run does this, so a large file is sampled. Its date
+            # stands in for the rest, since a corrected PLINK file keeps its size.
+            digest = hashlib.sha256(f"{size} {int(path.stat().st_mtime)}".encode())
             for piece in range(_PIECES):
                 file.seek((size - _PIECE_BYTES) * piece // (_PIECES - 1))
                 digest.update(file.read(_PIECE_BYTES))

@@ -1,5 +1,6 @@
 """Moving arrays to a device, and living within its memory."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -12,15 +13,23 @@ from megabase.core.arrays import Array
 from megabase.core.errors import ResourceError
 
 Result = TypeVar("Result")
+_PINNED_BYTES = 32 << 20
+_of_thread = threading.local()
 
 
 def upload(array: Array, device: torch.device, dtype: torch.dtype) -> Tensor:
     """A copy on the device. On a GPU it goes through pinned memory, and the host does not wait."""
     if device.type != "cuda":
         return torch.from_numpy(np.array(array, order="C")).to(device, dtype)
-    staged = torch.empty(array.shape, dtype=dtype, pin_memory=True)
-    staged.numpy()[...] = array
-    return staged.to(device, non_blocking=True)
+    result = torch.empty(array.shape, dtype=dtype, device=device)
+    # PyTorch keeps its pinned buffers for good, so a large array goes in pieces.
+    rows = max(_PINNED_BYTES * len(array) // max(result.nbytes, 1), 1)
+    for first in range(0, len(array), rows):
+        piece = array[first : first + rows]
+        staged = torch.empty(piece.shape, dtype=dtype, pin_memory=True)
+        staged.numpy()[...] = piece
+        result[first : first + rows].copy_(staged, non_blocking=True)
+    return result
 
 
 def free_bytes(device: torch.device) -> int | None:
@@ -35,7 +44,11 @@ class Lane:
     """One computation's queue on the device. Copies in one lane overlap the products of another."""
 
     def __init__(self, device: torch.device) -> None:
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        # One stream for each thread, because cached memory and workspaces belong to a stream.
+        streams: dict[torch.device, torch.cuda.Stream] = vars(_of_thread).setdefault("streams", {})
+        if device.type == "cuda" and device not in streams:
+            streams[device] = torch.cuda.Stream(device)
+        self._stream = streams.get(device)
 
     @contextmanager
     def entered(self) -> Iterator[None]:

@@ -109,7 +109,7 @@ def cis(
         )
         leads = name_pairs(study, rows.sort_values("locus"))
         if group_ids is not None:
-            leads = name_groups(leads, loci, skipped)
+            leads = name_groups(study, leads, loci, skipped)
             run.write_table(GROUPS, group_ids.reset_index())
         leads["qval"], pi0 = q_values(leads, qvalue_lambda)
         leads["pval_nominal_threshold"] = nominal_thresholds(leads, fdr)

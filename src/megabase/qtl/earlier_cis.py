@@ -92,6 +92,13 @@ class EarlierCis:
             if (name in before["inputs"]) != (name in now["inputs"]):
                 flag, used = name.replace("_", "-"), name in before["inputs"]
                 notify(f"Check --{flag}: only {'the cis mapping' if used else 'this run'} has it.")
+            elif name in now["inputs"]:
+                first, second = before["inputs"][name], now["inputs"][name]
+                if first["path"] and second["path"] and first["sha256"] != second["sha256"]:
+                    notify(
+                        f"Check {second['path']}: the cis mapping read other content from "
+                        f"{first['path']}."
+                    )
         for name in ("window", "maf"):
             if before["parameters"][name] != now["parameters"].get(
                 name, before["parameters"][name]

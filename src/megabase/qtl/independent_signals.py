@@ -156,7 +156,7 @@ def independent(
         rows = _with_cis_columns(join_tables(parts, "signals"), significant)
         signals = name_pairs(study, rows.sort_values(["locus", "rank"]))
         if group_ids is not None:
-            signals = name_groups(signals, loci, skipped)
+            signals = name_groups(study, signals, loci, skipped)
         _warn(signals, join_tables(parts, "leads"), significant, max_signals)
         table = signals[lead_columns(signals, "rank")]
         run.write_table(INDEPENDENT, table)

@@ -226,7 +226,7 @@ def interaction(
         )
         top = name_pairs(study, rows.sort_values("locus"))
         if groups is not None:
-            top = name_groups(top, loci, skipped)
+            top = name_groups(study, top, loci, skipped)
         tests = top["tests_emt"] * top["tests_of_each_variant"]
         top["pval_emt"] = np.minimum(tests * 10 ** -top["neg_log10_pval"], 1)
         top["pval_adj_bh"] = benjamini_hochberg(top["pval_emt"].to_numpy())

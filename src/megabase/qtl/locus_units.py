@@ -1,15 +1,16 @@
 """What the work units of all cis analyses share, and the joining of their parts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from megabase.core.notices import note_dropped
+from megabase.core.errors import examples, plural
+from megabase.core.notices import note_dropped, notify
 from megabase.qtl.loci import Locus, Skipped, pair_count, span
 from megabase.qtl.permutations import forget_permutations, permutation_memory
-from megabase.qtl.region import Status, least_memory
+from megabase.qtl.region import Status, for_regions, least_memory
 from megabase.qtl.study import StagedStudy, Study
 from megabase.qtl.windows import Neighbourhood
 from megabase.runtime.backend import Backend
@@ -43,7 +44,9 @@ class LocusUnit:
         return members * (_BYTES_PER_PAIR * (stop - start) + 64 * self.study.store.sample_count)
 
     def run(self, backend: Backend, part: Part) -> None:
-        left = replace(backend, memory=backend.memory - self.result_bytes)
+        left = for_regions(
+            backend, backend.memory - self.result_bytes, len(self.study.array("samples"))
+        )
         neighbourhood = Neighbourhood(self.study, self.loci, left)
         self.analyse(neighbourhood, part)
         part.save_values("skipped", neighbourhood.skipped)
@@ -117,10 +120,19 @@ def name_pairs(study: Study, rows: pd.DataFrame) -> pd.DataFrame:
     return named
 
 
-def name_groups(rows: pd.DataFrame, loci: Sequence[Locus], skipped: pd.DataFrame) -> pd.DataFrame:
+def name_groups(
+    study: Study, rows: pd.DataFrame, loci: Sequence[Locus], skipped: pd.DataFrame
+) -> pd.DataFrame:
     """Add the ID of each row's group, and the number of its phenotypes that were tested."""
     by_number, left_out = {locus.number: locus for locus in loci}, set(skipped["phenotype_id"])
     own = [by_number[number] for number in rows["locus"]]
+    sizes = np.array([len(locus.members) for locus in own])
+    fewer = np.flatnonzero((sizes > 1) & (rows["n"] < len(study.samples)))
+    if len(fewer):
+        notify(
+            f"{plural(len(fewer), 'group')} with missing values, tested on the samples that all "
+            f"members have: {examples(own[index].name for index in fewer)}. See the column n."
+        )
     return rows.assign(
         group_id=[locus.name for locus in own],
         group_size=[sum(m.name not in left_out for m in locus.members) for locus in own],

@@ -1,7 +1,7 @@
 """The genotypes of consecutive variants on one design's samples, held in blocks that fit memory."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -49,6 +49,13 @@ class LoadedBlock:
 def least_memory(samples: int, covariates: int) -> int:
     """Bytes that a region needs with its smallest block."""
     return _fixed_memory(samples, covariates) + _LEAST_BLOCK * samples * _BYTES_PER_DOSAGE
+
+
+def for_regions(backend: Backend, memory: int, samples: int) -> Backend:
+    """The backend with as many threads as `memory` can afford, and the memory that they leave."""
+    each = samples * _BYTES_PER_SAMPLE
+    further = min(backend.threads - 1, max(memory // 4 // each, 0))
+    return replace(backend, threads=1 + further, memory=memory - further * each)
 
 
 def block_rows(memory: int, samples: int, covariates: int) -> int:

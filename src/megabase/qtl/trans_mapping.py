@@ -36,6 +36,7 @@ GENES, NULL = "genes.tsv", "null.tsv"
 # Short blocks balance the cores of a small scan; long ones keep a large scan's files few.
 _LEAST_UNIT_VARIANTS, _MOST_UNITS = 4096, 512
 _DISK_BYTES_PER_COLUMN = 3
+_BYTES_PER_NULL_VALUE = 24
 _ANNOUNCED_BYTES = 100 << 20
 
 
@@ -124,6 +125,8 @@ def trans(
         run.stage("phenotype_ids", study.phenotypes.index.to_numpy(dtype=str))
         run.stage("cis_rows", _cis_rows(study, None if dense or keep_cis else cis_window))
         blocks = _blocks(study)
+        if permutations:
+            _check_null_size(run, study, members, len(blocks), permutations)
         units = [
             TransUnit(
                 study.staged, start, stop, threshold, terms, interaction_maf, permutations, run.seed
@@ -222,6 +225,18 @@ def _check_permutations(study: Study, panel_count: int, not_normal: Sequence[str
         )
     if panel_count > 1:
         notify(f"Missing values make {panel_count:,} sets of samples, each with its own null.")
+
+
+def _check_null_size(
+    run: Run, study: Study, members: Sequence[Integers], units: int, permutations: int
+) -> None:
+    chromosomes = len(study.genotypes.chromosomes) + 1
+    nulls = chromosomes + sum(min(len(rows), chromosomes) for rows in members)
+    advice = "fill in the missing values"
+    run.require_memory(_BYTES_PER_NULL_VALUE * nulls * permutations, "Fitting the nulls", advice)
+    size = 4 * units * len(members) * permutations
+    if size > _ANNOUNCED_BYTES:
+        notify(f"The nulls take {format_size(size)} of disk until the run ends.")
 
 
 def _needs(study: Study, threshold: float, permutations: int, panel_count: int) -> Needs:

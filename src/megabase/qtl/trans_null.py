@@ -54,9 +54,6 @@ class TransNull:
     ) -> None:
         self.study, self.parts, self.part_chromosomes = study, parts, part_chromosomes
         self.names = list(study.genotypes.chromosomes)
-        by_chromosome = np.zeros((len(self.names), *parts[0].array("null").shape))
-        for part, chromosome in zip(parts, part_chromosomes, strict=True):
-            np.maximum(by_chromosome[chromosome], part.array("null"), out=by_chromosome[chromosome])
         self.chromosome: Integers = np.full(len(study.phenotypes), -1)
         """Of each phenotype; −1 if it has none, or one without genotypes."""
         if study.has_positions:
@@ -65,12 +62,12 @@ class TransNull:
         described: list[tuple[str | None, int, int]] = []
         self._maxima: list[Floats] = []
         for panel in panels(study.staged):
-            own = self.chromosome[panel.rows]
+            own, by_chromosome = self.chromosome[panel.rows], self._by_chromosome(panel)
             every = range(len(self.names)) if panel.number == 0 and len(self.names) > 1 else ()
             for left_out in sorted(
                 {*own.tolist(), *every}, key=lambda index: index % (len(self.names) + 1)
             ):
-                others = by_chromosome[np.arange(len(self.names)) != left_out, panel.number]
+                others = by_chromosome[np.arange(len(self.names)) != left_out]
                 self._null_of[panel.rows[own == left_out]] = len(described)
                 self._maxima.append(np.sort(others.max(axis=0, initial=0)))
                 described.append(
@@ -87,6 +84,14 @@ class TransNull:
         self.table = self.table.assign(
             beta_shape1=self._fit.shape1, beta_shape2=self._fit.shape2, true_df=self._fit.true_df
         )
+
+    def _by_chromosome(self, panel: Panel) -> Floats:
+        """The panel's largest r²: chromosomes × permutations."""
+        rows = (part.array_row("null", panel.number) for part in self.parts)
+        largest: dict[int, Floats] = {}
+        for chromosome, row in zip(self.part_chromosomes, rows, strict=True):
+            largest[chromosome] = np.maximum(largest.get(chromosome, row), row)
+        return np.stack([largest[chromosome] for chromosome in range(len(self.names))])
 
     def p_values(self, phenotypes: Integers, r2: Floats) -> dict[str, Array]:
         """Empirical and Beta p-values of pairs whose variant is on another chromosome."""

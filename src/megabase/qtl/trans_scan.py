@@ -1,7 +1,7 @@
 """The work unit of a trans scan: a block of variants against every phenotype."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -12,17 +12,22 @@ from megabase.io.parquet_folder import parquet_stream
 from megabase.kernels.association import Scan
 from megabase.kernels.association.interface import R2_ERROR
 from megabase.qtl.figures import count_p_values
-from megabase.qtl.interaction_model import InteractionModel, effect_columns, log_columns
+from megabase.qtl.interaction_model import (
+    InteractionModel,
+    effect_columns,
+    log_columns,
+    model_bytes,
+)
 from megabase.qtl.pair_files import PAIRS_FILE, PairLabels, pair_schema
 from megabase.qtl.permutations import permutations_of
-from megabase.qtl.region import Region, Status, block_rows
+from megabase.qtl.region import Region, Status, block_rows, for_regions
 from megabase.qtl.results import VARIANT_COLUMNS
 from megabase.qtl.study import StagedStudy
 from megabase.qtl.trans_panel import Panel, normal_scores, panels
 from megabase.qtl.windows import TIE, effects
 from megabase.runtime.backend import Backend
 from megabase.runtime.units import Part
-from megabase.stats.tails import r2_of_p
+from megabase.stats.tails import LARGEST_R2, r2_of_p
 
 Columns = dict[str, Array]
 BYTES_PER_PAIR = 400
@@ -72,7 +77,7 @@ class TransUnit:
         schema = pair_schema(trans_columns(self.terms), backend.precision)
         labels = PairLabels(self.study.store, self.start, self.stop, schema)
         state = _State(self, len(names))
-        left = replace(backend, memory=backend.memory * 3 // 4)
+        left = for_regions(backend, backend.memory * 3 // 4, len(self.study.array("samples")))
         with parquet_stream(part.folder / PAIRS_FILE, schema) as writer:
             for start, stop in self._pieces(left, backend.memory // 4, len(names)):
                 found = [
@@ -98,6 +103,13 @@ class TransUnit:
                     state.counts += count_p_values(pairs[name])
         state.save(part)
 
+    def _least_r2(self, df: int) -> float:
+        return (
+            min(float(r2_of_p(self.pval_threshold, df)), LARGEST_R2)
+            if self.pval_threshold < 1
+            else 0
+        )
+
     def _pieces(
         self, backend: Backend, result_bytes: int, phenotypes: int
     ) -> Iterator[tuple[int, int]]:
@@ -105,6 +117,7 @@ class TransUnit:
         expected = (
             phenotypes * min(4 * self.pval_threshold, 1) * BYTES_PER_PAIR * (1 + len(self.terms))
         )
+        expected += model_bytes(1, len(self.terms), covariates) if self.terms else 0
         rows = min(
             block_rows(backend.memory, samples, covariates + 1),
             max(int(result_bytes / expected), 1),
@@ -135,7 +148,7 @@ class TransUnit:
         self, region: Region, panel: Panel, state: "_State"
     ) -> Iterator[tuple[Integers, Integers, Columns]]:
         scale, df = region.scale(region.start, region.stop), panel.design.df
-        least = 0.0 if self.pval_threshold >= 1 else float(r2_of_p(self.pval_threshold, df))
+        least = self._least_r2(df)
         screened = (
             self.pval_threshold <= _MOST_SCREENED_P
             and len(panel.rows) >= _LEAST_SCREENED_PHENOTYPES
@@ -191,7 +204,7 @@ class TransUnit:
         self, region: Region, panel: Panel
     ) -> Iterator[tuple[Integers, Integers, Columns]]:
         model = InteractionModel(region, self.half_maf)
-        least = 0.0 if self.pval_threshold >= 1 else float(r2_of_p(self.pval_threshold, model.df))
+        least = self._least_r2(model.df)
         for first, tile in _tiles(region, panel, 4 * model.count):
             b, se = model.fit(slice(None), model.cross_products(tile, region.start, region.stop))
             t2 = (b[:, -model.count :] / se[:, -model.count :]) ** 2
@@ -218,7 +231,9 @@ class _State:
         self.start, self.tests = unit.start, 0
         self.status = np.full(unit.size, Status.UNUSED, dtype=np.uint8)
         self.counts = count_p_values(np.empty(0))
-        self.null = np.zeros((len(unit.study.array("panel_present")), unit.permutations))
+        self.null = np.zeros(
+            (len(unit.study.array("panel_present")), unit.permutations), np.float32
+        )
         self.best_r2 = np.full(phenotypes if unit.permutations else 0, -1.0)
         self.best_variant = np.full(len(self.best_r2), -1)
 

@@ -16,6 +16,8 @@ from megabase.stats.tails import LARGEST_R2, LOG_10, log_p_of_r2
 
 # Variants in perfect linkage differ in r² by rounding alone.
 TIE = 1e-9
+TOO_FEW_IN_COMMON = "too few samples in common with its group"
+UNPAIRED = "no usable paired covariate, unlike the rest of its group"
 NO_VARIANT = "no variant in its window can be tested"
 
 
@@ -147,12 +149,11 @@ class Neighbourhood:
                 traits.append((member, trait))
             elif given is None:
                 self.skip([member], trait)
-        if len({trait.df for _, trait in traits}) > 1:
-            # r² cannot be compared between models of different size.
-            if given is None:
-                self.skip([m for m, _ in traits], "only part of its group has a paired covariate")
-            return []
-        return traits
+        # r² cannot be compared between models of different size.
+        least_df = min((trait.df for _, trait in traits), default=0)
+        if given is None:
+            self.skip([member for member, trait in traits if trait.df > least_df], UNPAIRED)
+        return [(member, trait) for member, trait in traits if trait.df == least_df]
 
     def skip(self, members: Sequence[Member], reason: str) -> None:
         self.skipped += [Skipped(member.name, reason) for member in members]
@@ -167,7 +168,14 @@ class Neighbourhood:
         return np.asarray(~np.isnan(row if paired is None else row + paired))
 
     def _with_values(self, locus: Locus) -> Locus:
-        # An empty member would otherwise leave its whole group without samples.
-        empty = [member for member in locus.members if self._present(member).sum() < 3]
-        self.skip(empty, TOO_FEW_SAMPLES)
-        return replace(locus, members=tuple(m for m in locus.members if m not in empty))
+        """The locus without the members whose gaps would cost the group half of its samples."""
+        masks = {member: self._present(member) for member in locus.members}
+        fullest = sorted(masks, key=lambda member: (-masks[member].sum(), member.name))
+        common, least = masks[fullest[0]], max(masks[fullest[0]].sum() / 2, 3)
+        for member in fullest:
+            if (common & masks[member]).sum() >= least:
+                common = common & masks[member]
+            else:
+                alone = masks.pop(member).sum() < 3
+                self.skip([member], TOO_FEW_SAMPLES if alone else TOO_FEW_IN_COMMON)
+        return replace(locus, members=tuple(masks))

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from megabase.core.errors import ResourceError, import_library, plural
-from megabase.core.memory import LIBRARY_BYTES, require_memory
+from megabase.core.memory import LIBRARY_BYTES, library_bytes, require_memory
 from megabase.core.notices import say
 from megabase.core.version import VERSION
 from megabase.runtime.backend import Backend
@@ -150,7 +150,7 @@ def _connect(distributed: Any, scheduler: str) -> Any:
 
 
 def _shares(job: _Job, device: str, threads: int, memory: int) -> tuple[int, Backend]:
-    backend = Backend(device, job.precision, job.kernels, threads, memory - LIBRARY_BYTES)
+    backend = Backend(device, job.precision, job.kernels, threads, memory - library_bytes(device))
     return share_out(backend, job.needs, job.unit_count)
 
 

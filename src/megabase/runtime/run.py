@@ -17,7 +17,7 @@ import pandas as pd
 from megabase.core.arrays import Array
 from megabase.core.errors import InputError, ResourceError
 from megabase.core.files import link_or_copy, remove, whole
-from megabase.core.memory import LIBRARY_BYTES, require_memory, resident_bytes
+from megabase.core.memory import library_bytes, require_memory, resident_bytes
 from megabase.core.notices import Journal, journal, notify, say
 from megabase.core.progress import progress
 from megabase.core.version import VERSION
@@ -35,6 +35,7 @@ from megabase.runtime.threads import limit_threads
 from megabase.runtime.units import Needs, Part, Unit
 
 REPORT = "report.html"
+_LATE_LIBRARY_BYTES = 100 << 20
 
 # A command has nothing to return, so it need not repeat a run that its folder already holds.
 keep_finished: ContextVar[bool] = ContextVar("keep_finished", default=False)
@@ -176,7 +177,9 @@ class Run:
         records.write_record(self.folder, self.refresh())
 
     def _held(self) -> int:
-        return LIBRARY_BYTES + max(resident_bytes() - self._resident_at_start - (100 << 20), 0)
+        # Libraries that load during the run are already in the fixed allowance.
+        grown = resident_bytes() - self._resident_at_start - _LATE_LIBRARY_BYTES
+        return library_bytes(self.record["device"]) + max(grown, 0)
 
     def _execute(self, label: str, units: Sequence[Unit], needs: Needs, folder: Path) -> None:
         # Largest first, so that no core is left alone with a long unit at the end.
@@ -214,11 +217,12 @@ class Run:
         self._replaces = list(earlier["outputs"]) if earlier else []
         self._input_states = {file: _state(file) for file in files}
         if earlier and keep_finished.get() and not settings.overwrite:
-            wanted = [*earlier["outputs"], *([REPORT] if settings.report else [])]
-            if earlier["status"] == "complete" and all((self.folder / n).exists() for n in wanted):
+            tables = [name for name in earlier["outputs"] if name != REPORT]
+            if earlier["status"] == "complete" and all((self.folder / n).exists() for n in tables):
+                report = self.folder / REPORT
                 raise NothingLeft(
-                    f"{self.folder} already holds this run, complete. Repeat it with --overwrite."
-                    + (f"\nReport: {self.folder / REPORT}" if settings.report else "")
+                    f"{self.folder} already holds this run, complete. Repeat it with --overwrite.\n"
+                    + (f"Report: {report}" if report.exists() else "It has no report.")
                 )
         self._resumed = self.scratch.exists()
         self.scratch.mkdir(parents=True, exist_ok=True)

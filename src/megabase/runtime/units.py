@@ -38,6 +38,10 @@ class Part:
     def array(self, name: str) -> Array:
         return np.asarray(np.load(self.folder / f"{name}.npy"))
 
+    def array_row(self, name: str, row: int) -> Array:
+        """One row of a saved array, without reading the others."""
+        return np.array(np.load(self.folder / f"{name}.npy", mmap_mode="r")[row])
+
     def save_values(self, name: str, values: Any) -> None:
         (self.folder / f"{name}.json").write_text(json.dumps(values), encoding="utf-8")
 

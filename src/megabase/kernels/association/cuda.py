@@ -154,7 +154,7 @@ class TritonBlock(TensorBlock):
             self.backend.check_stop()
             yield (
                 first,
-                self._split(self.tensor(phenotypes.columns[None, :, first : first + width])),
+                self._split(self.tensor(phenotypes.columns[:, first : first + width])[None]),
             )
 
     def _largest(self, variants: tuple[Chosen, Tensor, int], halves: Halves) -> Tensor:
