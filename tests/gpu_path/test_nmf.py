@@ -98,8 +98,9 @@ def stop_reload_and_project():
     tolerance = 1.01 * exact.advance(1, 0)[1]
     assert ours.advance(2, tolerance)[0] == 1
     assert_same(ours.factors(), exact.factors())
+    ours.keep(np.arange(4) != 1, replace(model, phi=3.0))
+    exact.load(exact.factors().select(np.arange(4) != 1), replace(model, phi=3.0))
     for solver in (ours, exact):
-        solver.load(solver.factors().select(np.arange(4) != 1), replace(model, phi=3.0))
         solver.advance_h(2)
     assert_same(ours.factors(), exact.factors())
     ours.load(replace(start, relevance=np.array([1, np.nan, 1, 1])), model)
@@ -117,7 +118,7 @@ def narrow_from_too_many_components():
     solver.load(start, model)
     solver.advance(1, 0)
     before, kept = set(backend.used), solver.factors().select(np.arange(WIDTHS[-1] + 1) < 3)
-    solver.load(kept, model)
+    solver.keep(np.arange(WIDTHS[-1] + 1) < 3, model)
     assert_same(solver.factors(), kept)
     return sorted(before), sorted(backend.used - before)
 
@@ -163,6 +164,7 @@ def test_the_kernels_tensor_code_stays_on_the_device(name):
     with recorded_launches():
         with fake_tensors():
             solver.load(start, model)
+            solver.keep(np.arange(len(start.relevance)) < 4, model)
         with fake_tensors(uploads=False):
             solver.advance_h(2)
             assert waits_once_at_the_end(solver, cuda._Fit, "_step") == 3

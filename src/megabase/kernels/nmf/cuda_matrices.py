@@ -42,7 +42,8 @@ def runs(count: int, cells_each: int = 1) -> Iterator[slice]:
 def fill(target: Tensor, array: Matrix) -> Tensor:
     """Copy a tensor in, or a host array a run at a time, so that little memory is pinned."""
     if isinstance(array, Tensor):
-        return target.copy_(array)
+        target[: len(array)] = array
+        return target
     for rows in runs(len(array), max(array[:1].size, 1)):
         target[rows] = upload(array[rows], target.device, target.dtype)
     return target
