@@ -65,14 +65,20 @@ def two_classes(folder):
     )
     steps = pd.read_csv(result, sep="\t")
     gap = (steps["objective"] / steps["megabase"] - 1).to_numpy()
-    check(gap.min() > -1e-4 and gap.max() < 0.01, "the objectives of scikit-learn and megabase")
+    # SAGA's default tolerance stops short of the minimum, more so as the penalty falls.
+    check(gap.min() > -1e-4 and gap.max() < 0.1, "the objectives of scikit-learn and megabase")
     # Each outer fold has five whole inner paths, on which one core's time is shared by all.
     paths, cores = steps["path"].nunique(), int(steps["cores"].iloc[0])
     seconds = steps["seconds"].sum() / paths * OUTER_FOLDS * (FITS_A_FOLD - 1) / cores
     reached = f"{len(steps) / paths:.0f} of 29 penalties"
     note = f" (at least; scaled up from {paths} of 25 inner paths, {reached}, no refits)"
     work = "Nested cross-validation of bcr_abl, 12,625 probes; scikit-learn"
-    row(work, timing, Timing(seconds, peer.peak_gb, note), f"objectives within {gap.max():.1g}")
+    row(
+        work,
+        timing,
+        Timing(seconds, peer.peak_gb, note),
+        f"its objective up to {gap.max():.2%} higher",
+    )
 
 
 def five_classes(folder):

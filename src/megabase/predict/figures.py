@@ -33,6 +33,7 @@ def comparison(figure: "Figure", rows: pd.DataFrame, label: str, value: str, tit
         axes.axvline(0, color=style.GREY, linewidth=0.8)
     axes.set_yticks(at, [style.shorten(name) for name in rows[label]])
     axes.set(xlabel=title, ylim=(len(rows) - 0.5, -0.5))
+    axes.locator_params(axis="x", nbins=5)
 
 
 def _curves(
@@ -136,6 +137,7 @@ def biomarkers(figure: "Figure", table: pd.DataFrame) -> None:
     left.set_yticks(at, list(labels))
     left.set(xlabel="Stability", xlim=(0, 1), ylim=(len(top) - 0.5, -0.5))
     right.set(xlabel="Rise in held-out loss when shuffled")
+    right.locator_params(axis="x", nbins=5)
 
 
 def predicted(figure: "Figure", predictions: pd.DataFrame, *, are_classes: bool) -> None:
