@@ -1,6 +1,6 @@
 """Expression analysis beside limma, SciPy and scikit-learn, on simulated data.
 
-MEGABASE_BENCHMARK_SCALE=0.05 shrinks every case, to check that it runs.
+MEGABASE_SCALE=0.05 shrinks every case, to check that it runs.
 """
 
 import os
@@ -16,7 +16,7 @@ from megabase.io.h5ad import write_h5ad
 from megabase.io.writing import write_table
 from megabase.simulate.expression import simulate_expression
 
-SCALE = float(os.environ.get("MEGABASE_BENCHMARK_SCALE", 1))
+SCALE = float(os.environ.get("MEGABASE_SCALE", 1))
 
 # Both sides read the same text. scan() is base R's fastest reader.
 LIMMA = """

@@ -1,6 +1,6 @@
 """PANDA and LIONESS beside netZooPy 0.11.0, on simulated inputs.
 
-MEGABASE_BENCHMARK_SHRINK=N divides the numbers of regulators and genes by N, for a trial run.
+MEGABASE_SCALE=0.025 shrinks the numbers of regulators and genes, for a trial run.
 """
 
 import json
@@ -23,7 +23,7 @@ from benchmarks.harness import (
 from megabase.io.writing import write_table
 from megabase.simulate.networks import simulate_regulation
 
-SHRINK = int(os.environ.get("MEGABASE_BENCHMARK_SHRINK", "1"))
+SHRINK = round(1 / float(os.environ.get("MEGABASE_SCALE", "1")))
 SAMPLES = 127
 
 
