@@ -153,17 +153,18 @@ def significant_subset(folder, step):
     ours(folder, "cis")
     table = pd.read_csv(folder / "cis" / "cis.tsv", sep="\t").iloc[:, :19]
     significant = table[table["qval"] <= 0.05]
-    # The weakest gene sets the cut-off for further signals, so every subset has it.
-    weakest = significant.nlargest(1, "pval_beta")
-    subset = pd.concat([significant[step // 2 :: step], weakest]).drop_duplicates().sort_index()
+    # The weakest gene sets the cut-off for further signals, and tensorQTL fails without any
+    # credible set, so every subset has both ends.
+    ends = significant.sort_values("pval_beta").iloc[[0, -1]].sort_index()
+    subset = pd.concat([significant[step // 2 :: step], ends]).drop_duplicates().sort_index()
 
     def peer(mode):
         timings = []
-        for rows in (weakest, weakest, subset):  # The first is a warm-up.
+        for rows in (ends, ends, subset):  # The first is a warm-up.
             rows.to_csv(folder / "subset.txt", sep="\t", index=False)
             flags = ("--mode", mode, "--cis_output", folder / "subset.txt")
             timings.append(tensorqtl(folder, GENOTYPES, PHENOTYPES, COVARIATES, *flags))
-        return scaled_up(timings[1], 1, timings[2], len(subset), len(significant))
+        return scaled_up(timings[1], 2, timings[2], len(subset), len(significant))
 
     return peer
 

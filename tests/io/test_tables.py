@@ -144,7 +144,7 @@ def test_missing_values_can_be_refused(save):
         ("", "is empty"),
         ("# nothing\n", "no rows"),
         ("id\tA\n", "no rows"),
-        (gzip.compress(CLEAN.encode())[:-12], "cut off"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cut off"),
         (bgzip_block(CLEAN.encode()), "cut off.*end marker"),
         (b"PAR1 and no more", "damaged Parquet"),
         (b"PK\x03\x04 and no more", "damaged workbook"),

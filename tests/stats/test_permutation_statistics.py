@@ -68,4 +68,6 @@ def test_effective_tests_from_distinct_variants_equal_the_whole_block(seed):
     eigenvalues = np.linalg.eigvalsh(covariance / spread / spread[:, None])[::-1]
     expected = np.argmax(np.cumsum(eigenvalues) >= 0.99 * copies.sum()) + 1
     assert 1 < expected < copies.sum()
-    assert effective_tests(dosages, copies) == expected
+    assert effective_tests([(dosages, copies)]) == expected
+    lone, twins = (dosages[:1], np.array([1])), (dosages[:1], np.array([2]))
+    assert effective_tests([lone, *[(dosages, copies)] * 40, twins]) == 40 * expected + 2

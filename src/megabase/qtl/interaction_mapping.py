@@ -1,19 +1,18 @@
 """Genotype-by-context interactions in cis, with eigenMT's correction."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
-from megabase.core.arrays import Integers
+from megabase.core.arrays import Floats, Integers
 from megabase.core.errors import require
 from megabase.core.notices import say
 from megabase.io.genotypes import GenotypeSource
 from megabase.io.parquet_folder import parquet_stream
 from megabase.io.tables import Source
-from megabase.kernels.association.repeats import distinct
 from megabase.qtl.design import (
     EXPLAINED_WITH_TERMS,
     LEAST_RESIDUAL,
@@ -96,7 +95,7 @@ class InteractionUnit(LocusUnit):
             for locus in loci:
                 if pairs := self._test(neighbourhood, model, locus, labels):
                     every += pairs
-                    tests = _effective_tests(region, pairs[0][2]["variant"], repeats)
+                    tests = effective_tests(_blocks(region, pairs[0][2]["variant"], repeats))
                     top.append(self._top(locus, pairs) | {"tests_emt": tests})
         if not self.top_only:
             with parquet_stream(part.folder / PAIRS_FILE, schema) as writer:
@@ -151,13 +150,16 @@ class InteractionUnit(LocusUnit):
         }
 
 
-def _effective_tests(region: Region, variants: Integers, repeats: Integers) -> int:
-    total = 0
+def _blocks(
+    region: Region, variants: Integers, repeats: Integers
+) -> Iterator[tuple[Floats, Integers]]:
+    """eigenMT's blocks: the distinct variants' dosages, and their numbers of copies."""
     for start in range(0, len(variants), BLOCK):
         block = variants[start : start + BLOCK]
-        first, _, copies = distinct(repeats[block - region.start])
-        total += effective_tests(region.dosages(block[first]), copies)
-    return total
+        _, first, copies = np.unique(
+            repeats[block - region.start], return_index=True, return_counts=True
+        )
+        yield region.dosages(block[first]), copies
 
 
 def interaction(

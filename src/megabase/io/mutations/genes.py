@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from megabase.core.errors import require
 from megabase.io.headers import simplified
 from megabase.io.mutations.calls import cells_at, data_lines, flags, passes
-from megabase.io.mutations.maf import _check_widths, is_plain_maf
+from megabase.io.mutations.maf import check_widths, is_plain_maf
 from megabase.io.tables import Source, as_path, describe, find_column, read_table
 from megabase.io.text import file_kind, read_line_blocks
 
@@ -78,5 +78,5 @@ def _stream(path: Path) -> Iterator[pd.DataFrame]:
         for block, own in chain([(lines[1:], numbers[1:])], rows):
             kept = flags(pc.not_equal(block, lines[0]))  # Joined files repeat the header.
             fields = pc.split_pattern(block.filter(kept), "\t")
-            _check_widths(path, fields, own[kept], least, len(names))
+            check_widths(path, fields, own[kept], least, len(names))
             yield pa.table({role: cells_at(fields, i) for role, i in at.items()}).to_pandas()

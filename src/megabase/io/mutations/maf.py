@@ -54,7 +54,7 @@ def read_maf(path: Path, blocks: Blocks) -> Iterator[Calls]:
         # Files that were joined end to end repeat the header.
         kept = flags(pc.not_equal(block, lines[0]))
         fields = pc.split_pattern(block.filter(kept), "\t")
-        _check_widths(path, fields, own[kept], min(len(names), max(at.values()) + 2), len(names))
+        check_widths(path, fields, own[kept], min(len(names), max(at.values()) + 2), len(names))
         cells = {role: cells_at(fields, column) for role, column in at.items()}
         yield _calls(cells, partial(place, own[kept]))
 
@@ -79,7 +79,7 @@ def _columns(table: pd.DataFrame) -> dict[str, str]:
     return {role: column for role, column in found.items() if column is not None}
 
 
-def _check_widths(path: Path, fields: pa.Array, numbers: Integers, least: int, width: int) -> None:
+def check_widths(path: Path, fields: pa.Array, numbers: Integers, least: int, width: int) -> None:
     """Empty cells at a line's end are often left off; the columns that are read must be whole."""
     counts = np.asarray(pc.list_value_length(fields))
     for row in np.flatnonzero((counts < least) | (counts > width)):

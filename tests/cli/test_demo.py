@@ -1,0 +1,61 @@
+"""The demo, and on its files every other area's work units in shards and on workers."""
+
+import pickle
+import re
+
+import pandas as pd
+import pytest
+
+from megabase.runtime import run as runner
+from tests.cli.running import megabase
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    output = megabase("demo", "-o", folder)
+    assert "could not" not in output and output.endswith(f"Report: {folder / 'report.html'}\n")
+    return folder
+
+
+def test_the_demo_links_a_report_of_every_area(demo):
+    links = re.findall(r'href="(.+?)"', (demo / "report.html").read_text(encoding="utf-8"))
+    areas = {"qtl", "signatures", "networks", "expression", "predict"}
+    assert {link.split("/")[0] for link in links} == areas
+    assert all("<img" in (demo / link).read_text(encoding="utf-8") for link in links)
+    assert "already holds this run" in megabase("demo", "-o", demo)
+
+
+COMMANDS = {
+    "exposures.tsv": "signatures extract signatures/count/counts.tsv --runs 2 --max-components 6",
+    "programs.tsv": "signatures programs signatures/cells.h5 --runs 2 --max-components 8",
+    "gene_targeting.tsv": "networks lioness networks/inputs/expression.tsv --targeting-only "
+    "--motif networks/inputs/motif.tsv --alpha 0.4",
+    "predictions.tsv": "predict train predict/cohort/expression.tsv "
+    "--samples predict/cohort/samples.tsv "
+    "--target subtype --folds 2",
+    "fit.tsv": "signatures assign signatures/count/counts.tsv "
+    "--catalog signatures/tumours/catalog.tsv",
+}
+
+
+@pytest.mark.parametrize(("table", "command"), COMMANDS.items())
+def test_shards_of_small_picklable_units_give_the_same_table(
+    demo, tmp_path, monkeypatch, table, command
+):
+    monkeypatch.chdir(demo)
+    words, run_here = [*command.split(), "--no-report"], runner.run_here
+    megabase(*words, "-o", tmp_path / "whole")
+
+    def as_on_a_worker(units, *arguments):
+        sent = [pickle.dumps(unit) for unit in units]
+        assert max(map(len, sent)) < 10_000
+        run_here([pickle.loads(message) for message in sent], *arguments)
+
+    monkeypatch.setattr(runner, "run_here", as_on_a_worker)
+    for index in (1, 2):
+        megabase(*words, "--threads", 1, "--shard", f"{index}/2", "-o", tmp_path / str(index))
+    monkeypatch.delattr(runner, "run_here")
+    megabase("merge", tmp_path / "1", tmp_path / "2", "--no-report", "-o", tmp_path / "merged")
+    whole, merged = (pd.read_csv(tmp_path / name / table, sep="\t") for name in ("whole", "merged"))
+    pd.testing.assert_frame_equal(merged, whole, rtol=1e-4, atol=1e-7)
