@@ -97,14 +97,14 @@ def lioness(folder):
 
 
 def bare_rate():
-    """GFLOP/s of the faster of PyTorch's and NumPy's float32 products."""
+    """GFLOP/s of the faster of PyTorch's and NumPy's float32 products: at best, and sustained."""
     a, b, out = np.random.default_rng(0).random((3, 3072, 3072), np.float32)
     times = []
-    for _ in range(5):
+    for _ in range(12):
         start = time.perf_counter()
         np.matmul(a, b, out=out)
         times.append(time.perf_counter() - start)
-    return max(2 * 3072**3 / min(times) / 1e9, product_rate())
+    return max(2 * 3072**3 / min(times) / 1e9, product_rate()), 2 * 3072**3 / np.mean(times) / 1e9
 
 
 def limited(folder, steps, memory):
@@ -123,8 +123,9 @@ def large(folder):
     (_, short), (timing, long) = (limited(folder, steps, "3G") for steps in (1, 6))
     step = (long["seconds"]["Passing messages"] - short["seconds"]["Passing messages"]) / 5
     rate = 3 * long["summary"]["regulators"] * long["summary"]["genes"] ** 2 / step / 1e9
-    bare = max(before, bare_rate())
-    note = f"{step:.1f} s a step, {rate / bare:.0%} of the bare product's {bare:.0f} GFLOP/s"
+    bare, sustained = np.maximum(before, bare_rate())
+    note = f"{step:.1f} s a step, {rate / bare:.0%} of the bare product's best {bare:.0f} GFLOP/s"
+    note += f" and {rate / sustained:.0%} of its sustained {sustained:.0f}"
     row("PANDA 652 × 27,149, limited to 6 steps", timing, note=note)
 
 

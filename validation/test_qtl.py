@@ -129,9 +129,19 @@ def test_independent(study, cis):
     both = both[study.in_perfect_linkage(both["variant_id"], both["variant_id_peer"])]
     print(f"{len(both)} of the peer's {len(theirs)} signals, with their ranks; we have {len(ours)}")
     assert len(both) >= 0.99 * max(len(theirs), len(ours))
-    agree = np.abs(np.log10(both["pval_beta"] / both["pval_beta_peer"])) < 1e-3
-    print(f"{agree.sum()} of them have pval_beta within 1e-3 in log10")
-    assert agree.sum() >= 0.99 * len(theirs)
+    nominal, beta = (
+        np.abs(np.log10(both[name] / both[f"{name}_peer"])) < 1e-3
+        for name in ("pval_nominal", "pval_beta")
+    )
+    print(f"within 1e-3 in log10: pval_nominal in {nominal.sum()}, pval_beta in {beta.sum()}")
+    assert nominal.sum() >= 0.99 * len(theirs)
+    # Where the Beta fits differ, ours is the one that float64 gives.
+    genes = study.genes(both.loc[~beta, "phenotype_id"])
+    double = study.run(qtl.independent, genes, cis=cis, permutations=1000, precision="double").table
+    assert (
+        log_distance(ours.merge(double, on=[*PAIR, "rank"], suffixes=("", "_peer")), "pval_beta")
+        < 1e-3
+    )
 
 
 def test_the_one_other_independent_signal_is_an_exact_tie(study):

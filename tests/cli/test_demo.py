@@ -22,7 +22,7 @@ def test_the_demo_links_a_report_of_every_area(demo):
     links = re.findall(r'href="(.+?)"', (demo / "report.html").read_text(encoding="utf-8"))
     areas = {"qtl", "signatures", "networks", "expression", "predict"}
     assert {link.split("/")[0] for link in links} == areas
-    assert all("<img" in (demo / link).read_text(encoding="utf-8") for link in links)
+    assert all("What was run" in (demo / link).read_text(encoding="utf-8") for link in links)
     assert "already holds this run" in megabase("demo", "-o", demo)
 
 

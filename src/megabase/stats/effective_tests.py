@@ -39,7 +39,7 @@ def effective_tests(blocks: Iterable[tuple[Floats, Integers]]) -> int:
 
 
 def _reduce(dosages: Floats, copies: Integers) -> tuple[Floats, Floats]:
-    """A matrix with some of a block's eigenvalues, and the others. Shrinkage is Ledoit and Wolf's."""
+    """A matrix with some of a block's eigenvalues, and the others, after Ledoit-Wolf shrinkage."""
     weights, samples = copies.astype(np.float64), dosages.shape[1]
     centred = dosages.astype(np.float64)
     centred -= centred.mean(axis=1, keepdims=True)
