@@ -26,7 +26,7 @@ def corrected(study, logs):
 @pytest.mark.parametrize("resamples", [0, 8])
 def test_the_planted_subtypes_are_chosen(study, corrected, method, resamples):
     result = expression.cluster(
-        corrected, method=method, clusters="2-4", resamples=resamples, restarts=3
+        corrected, method=method, clusters="2-4", resamples=resamples, runs=3
     )
     assert result.k == 3
     assert adjusted_rand_score(result.clusters["cluster"], study.samples["subtype"]) == 1
@@ -50,8 +50,8 @@ def test_trees_equal_scipy(logs, method):
 
 def test_order_and_threads_change_nothing(logs):
     noise = logs.iloc[:8]
-    first = expression.cluster(noise, clusters=7, restarts=2, threads=1)
-    second = expression.cluster(noise.iloc[::-1, ::-1], clusters=7, restarts=2, threads=2)
+    first = expression.cluster(noise, clusters=7, runs=2, threads=1)
+    second = expression.cluster(noise.iloc[::-1, ::-1], clusters=7, runs=2, threads=2)
     assert adjusted_rand_score(first.clusters["cluster"], second.clusters["cluster"][::-1]) == 1
     pd.testing.assert_frame_equal(first.pca, second.pca[::-1])
 
@@ -65,7 +65,7 @@ def test_omics_weigh_the_same_and_join_on_a_prefix(study, corrected):
         expression.cluster(blocks)
     sheet = study.samples.assign(months=[9, 0, -3, np.nan, *study.samples["months"][4:]])
     result = expression.cluster(
-        blocks, id_prefix=5, clusters=3, samples=sheet, time="months", event="death"
+        blocks, id_prefix=5, clusters=3, samples=sheet, survival="months", event="death"
     )
     assert adjusted_rand_score(result.clusters["cluster"], sheet["subtype"][1:]) == 1
     assert (result.variance["variance"] / result.variance["share"])[0] == pytest.approx(2)
@@ -79,7 +79,7 @@ def test_omics_weigh_the_same_and_join_on_a_prefix(study, corrected):
 def test_sparse_cells_equal_their_dense_form(scale):
     random, planted = np.random.default_rng(0), np.arange(300) % 3
     counts = random.poisson(random.gamma(0.3, 2, (3, 120))[planted]).astype(np.float32)
-    options = {"clusters": 3, "components": 5, "restarts": 3, "top": 70, "scale": scale}
+    options = {"clusters": 3, "components": 5, "runs": 3, "top": 70, "scale": scale}
     result = expression.cluster(anndata.AnnData(sparse.csr_matrix(counts)), **options)
     logs = np.log1p(1e4 * counts / counts.sum(axis=1, keepdims=True))
     dense = expression.cluster(pd.DataFrame(logs.T).rename(index=str), **options)

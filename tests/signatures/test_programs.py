@@ -92,7 +92,7 @@ def test_variable_genes_have_the_largest_clipped_residuals(planted):
 
 def test_a_gene_list(planted, tmp_path):
     (tmp_path / "genes").write_text("".join(f"gene{i}\n" for i in range(200, 310)))
-    found = programs(labelled(planted.counts), gene_list=tmp_path / "genes", runs=1)
+    found = programs(labelled(planted.counts), genes=tmp_path / "genes", runs=1)
     assert len(found.programs) == 101
     assert found.record["dropped"][0]["count"] == 9
 

@@ -147,7 +147,7 @@ def enrich(
 
 @analysis(app)
 def cluster(
-    matrix: Annotated[
+    matrices: Annotated[
         list[Path], Argument(help="Features by samples, h5ad or 10x. Several are omics to join.")
     ],
     method: Annotated[str, _text("kmeans, ward, complete, average or single.")] = "kmeans",
@@ -164,12 +164,14 @@ def cluster(
         int | None, _number("Each matrix's N most variable features. Default: all; cells, 2000.")
     ] = None,
     scale: Annotated[bool, Option("--scale", help="Give every feature a variance of 1.")] = False,
-    restarts: Annotated[int | None, _number("Of k-means. Default: 10; small data, 100.")] = None,
+    runs: Annotated[
+        int | None, _number("Restarts of k-means. Default: 10; small data, 100.")
+    ] = None,
     resamples: Annotated[
         int, _number("Choose k by the consensus of N resamples, such as 100.")
     ] = 0,
     samples: OptionalSamples = None,
-    time: Annotated[str | None, _text("Survival times, for a log-rank test.", "COLUMN")] = None,
+    survival: Annotated[str | None, _text("Survival times, for a log-rank test.", "COLUMN")] = None,
     event: Annotated[str | None, _text("1 for an event, 0 for a censored time.", "COLUMN")] = None,
     max_missing: MaxMissing = 0.5,
     values: Annotated[list[str] | None, _text(f"{_VALUES} Once, or for each matrix.")] = None,

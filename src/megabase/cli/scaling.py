@@ -1,15 +1,14 @@
 """megabase merge and megabase simulate."""
 
 from dataclasses import fields
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, cast
 
 import typer
 from typer import Argument, Option
 
+import megabase
 from megabase.cli.shared import Analysis, analysis
-from megabase.core.errors import require
 
 
 def register(app: typer.Typer) -> None:
@@ -21,29 +20,7 @@ def merge(
     shards: Annotated[list[Path], Argument(metavar="DIR...", help="The folder of every shard.")],
 ) -> Analysis:
     """Join the shards of one run, and compute FDR over all of them."""
-    return _merge
-
-
-def _merge(*, shards: list[Path], **options: Any) -> None:
-    from megabase.runtime.shards import Shards, merging
-
-    opened = Shards.open(shards)
-    record = opened.records[0]
-    inputs = {name: entry["path"] for name, entry in record["inputs"].items()}
-    require(None not in inputs.values(), "These shards were run on data in memory, not on files.")
-    area, _, name = record["command"].partition(" ")
-    function = getattr(import_module(f"megabase.{area}"), name.replace(" ", "_"))
-    token = merging.set(opened)
-    try:
-        function(
-            **inputs,
-            **record["parameters"],
-            seed=record["seed"],
-            precision=record["precision"],
-            **options,
-        )
-    finally:
-        merging.reset(token)
+    return megabase.merge
 
 
 def _count(description: str) -> Any:

@@ -14,8 +14,8 @@ def programs(
     layer: Annotated[
         str | None, Option(metavar="NAME", help="The h5ad layer that has the counts, or raw.")
     ] = None,
-    genes: Annotated[int, Option(metavar="N", help="Fit this many variable genes.")] = 2000,
-    gene_list: Annotated[
+    top: Annotated[int, Option(metavar="N", help="Fit this many variable genes.")] = 2000,
+    genes: Annotated[
         Path | None, Option(metavar="FILE", help="Fit these IDs or symbols instead.")
     ] = None,
     max_components: Annotated[int, Option(metavar="K", help="Programs to start with.")] = 64,

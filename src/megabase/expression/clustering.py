@@ -49,7 +49,7 @@ class ClusterResult:
 
 
 def cluster(
-    matrix: MatrixSource,
+    matrices: MatrixSource,
     *,
     method: str = "kmeans",
     clusters: int | str | Sequence[int] = "2-8",
@@ -58,10 +58,10 @@ def cluster(
     components: int | None = None,
     top: int | None = None,
     scale: bool = False,
-    restarts: int | None = None,
+    runs: int | None = None,
     resamples: int = 0,
     samples: Source | None = None,
-    time: str | None = None,
+    survival: str | None = None,
     event: str | None = None,
     max_missing: float = 0.5,
     values: str | Sequence[str] | None = "auto",
@@ -74,7 +74,7 @@ def cluster(
     """Cluster the samples or features of a matrix, or the samples of several omics together.
 
     Args:
-        matrix: Features × samples, or single cells; or several, each scaled to a variance of 1.
+        matrices: Features × samples, or single cells. Several are each scaled to variance 1.
         method: 'kmeans', or the linkage of a tree: 'ward', 'complete', 'average' or 'single'.
         clusters: k, or those to choose from: '2-8', '2,5' or a list.
         distance: 'euclidean', or 'correlation' for 1 − Pearson's r.
@@ -84,9 +84,9 @@ def cluster(
         top: Use this many features of highest variance from each matrix. Default: all, or 2,000
             for sparse cells.
         scale: Give every feature a mean of 0 and a variance of 1.
-        restarts: Of k-means. Default: 100 for small data, otherwise 10.
+        runs: Restarts of k-means. Default: 100 for small data, otherwise 10.
         resamples: Cluster this many random 80% of the points, and choose k by their consensus.
-        time: The sample sheet's survival times, by which the clusters are compared.
+        survival: The sample sheet's survival times, by which the clusters are compared.
         event: Its column that tells events from censored times.
         max_missing: Leave out features that lack more than this share, and fill in the others.
         values: 'counts', 'linear' or 'log', where 'auto' mistakes a matrix; one, or one for each.
@@ -97,24 +97,24 @@ def cluster(
     steps = Preparation(
         axis, top, scale, max_missing, kinds, as_list(select), id_prefix, layer, duplicates
     )
-    how = Method(method, distance, _counts(clusters), restarts, resamples)
+    how = Method(method, distance, _counts(clusters), runs, resamples)
     _check_options(how, axis, components)
     require(
-        (time is None and event is None)
-        or (None not in (time, event) and samples is not None and axis == "samples"),
-        "A survival test needs --samples, --time and --event, and clusters of samples.",
+        (survival is None and event is None)
+        or (None not in (survival, event) and samples is not None and axis == "samples"),
+        "A survival test needs --samples, --survival and --event, and clusters of samples.",
     )
     with start_run(
         "expression cluster",
-        inputs={"matrix": matrix_input(matrix), "samples": samples},
+        inputs={"matrices": matrix_input(matrices), "samples": samples},
         parameters={
             "method": method,
             "clusters": how.counts,
             "distance": distance,
             "components": components,
-            "restarts": restarts,
+            "runs": runs,
             "resamples": resamples,
-            "time": time,
+            "survival": survival,
             "event": event,
             **asdict(steps),
         },
@@ -122,10 +122,10 @@ def cluster(
         options=options,
     ) as run:
         with run.timed("Reading"):
-            points = load_points(as_list(matrix), samples, steps, run)
+            points = load_points(as_list(matrices), samples, steps, run)
         ids = points.sheet.index.rename(axis.removesuffix("s"))
-        outcomes = read_survival(points.sheet, time, event) if time and event else None
-        how = Method(method, distance, _possible(how.counts, len(ids)), restarts, resamples)
+        outcomes = read_survival(points.sheet, survival, event) if survival and event else None
+        how = Method(method, distance, _possible(how.counts, len(ids)), runs, resamples)
         with run.timed("PCA"):
             pca, coordinates = _project(points, components, distance, run)
         with run.timed("Clustering"):
@@ -158,7 +158,7 @@ def _check_options(method: Method, axis: str, components: int | None) -> None:
     require_choice("--distance", method.distance, ("euclidean", "correlation"))
     require_choice("--axis", axis, ("samples", "features"))
     require(components is None or components >= 1, "--components must be at least 1.")
-    require(method.restarts is None or method.restarts >= 1, "--restarts must be at least 1.")
+    require(method.runs is None or method.runs >= 1, "--runs must be at least 1.")
     require(method.resamples >= 0, "--resamples must be 0 or more.")
 
 

@@ -27,7 +27,7 @@ class Method:
     """'kmeans', or a linkage."""
     distance: str
     counts: list[int]
-    restarts: int | None
+    runs: int | None
     resamples: int
 
 
@@ -68,7 +68,7 @@ def partition(points: Floats, ids: pd.Index, method: Method, run: Run) -> Partit
         distances *= distances
         distances /= 2 * width
     if method.name == "kmeans":
-        restarts = method.restarts or (100 if points.size <= _SMALL_PROBLEM else 10)
+        restarts = method.runs or (100 if points.size <= _SMALL_PROBLEM else 10)
         found = []
         with progress("k-means", sum(method.counts)) as advance:
             for count in method.counts:
@@ -131,7 +131,7 @@ def _resample(points: Floats, distances: Floats, method: Method, run: Run) -> In
             drawn = np.sort(random.permutation(len(points))[:size])
             if method.name == "kmeans":
                 seed = int(random.integers(2**32))
-                found = _kmeans(points[drawn], method.counts, method.restarts or 5, seed, backend)
+                found = _kmeans(points[drawn], method.counts, method.runs or 5, seed, backend)
             else:
                 tree = clusters.merge_tree(distances[np.ix_(drawn, drawn)], method.name)
                 found = [clusters.cut_tree(tree, count) for count in method.counts]

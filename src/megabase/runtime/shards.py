@@ -22,6 +22,7 @@ class Shards:
     @classmethod
     def open(cls, folders: Sequence[Path]) -> "Shards":
         """Refuse, by name, a shard that is unfinished, of another run, repeated or missing."""
+        require(bool(folders), "Give the folder of every shard.")
         records = [_shard_record(folder) for folder in folders]
         first, count = records[0], records[0]["shard"]["count"]
         for folder, record in zip(folders, records, strict=True):

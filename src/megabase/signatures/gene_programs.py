@@ -32,9 +32,7 @@ from megabase.signatures.program_page import programs_page
 PROGRAMS, USAGE, MARKERS = "programs.tsv", "usage.parquet", "markers.tsv"
 SUMMARY, RUNS = "summary.tsv", "runs.tsv"
 _MOMENTUM = 0.9
-_NO_PROGRAM = (
-    "The fit kept no program: the prior outweighs the data. Lower --phi, or raise --genes."
-)
+_NO_PROGRAM = "The fit kept no program: the prior outweighs the data. Lower --phi, or raise --top."
 
 
 @dataclass(frozen=True)
@@ -54,8 +52,8 @@ def programs(
     cells: CellSource,
     *,
     layer: str | None = None,
-    genes: int = 2000,
-    gene_list: Source | None = None,
+    top: int = 2000,
+    genes: Source | None = None,
     max_components: int = 64,
     runs: int = 3,
     search_cells: int = 20_000,
@@ -73,8 +71,8 @@ def programs(
     Args:
         cells: An h5ad file, AnnData object, 10x HDF5 file or Matrix Market folder, of raw counts.
         layer: The layer of an h5ad file or AnnData object that holds the counts, or 'raw'.
-        genes: How many of the most variable genes to fit.
-        gene_list: IDs or symbols to fit in their place.
+        top: How many of the most variable genes to fit.
+        genes: IDs or symbols to fit in their place.
         max_components: Programs to start with.
         runs: Restarts.
         search_cells: The restarts see at most this many cells. All cells then refine the result.
@@ -82,7 +80,7 @@ def programs(
         tolerance: A restart stops once no program's relevance changes by this share.
         duplicates: What to do with repeated IDs: 'error', 'first', 'mean' or 'sum'.
     """
-    require(genes >= 2, "--genes must be at least 2.")
+    require(top >= 2, "--top must be at least 2.")
     require(runs >= 1, "--runs must be at least 1.")
     require(search_cells >= 100, "--search-cells must be at least 100.")
     model: dict[str, Any] = {
@@ -94,8 +92,8 @@ def programs(
     settings = Settings(**model, momentum=_MOMENTUM)
     with start_run(
         "signatures programs",
-        inputs={"cells": cells_input(cells), "gene_list": gene_list},
-        parameters={"layer": layer, "genes": genes, "runs": runs, "search_cells": search_cells}
+        inputs={"cells": cells_input(cells), "genes": genes},
+        parameters={"layer": layer, "top": top, "runs": runs, "search_cells": search_cells}
         | {**model, "duplicates": duplicates},
         outputs=[PROGRAMS, USAGE, MARKERS, SUMMARY, RUNS],
         options=options,
@@ -104,13 +102,11 @@ def programs(
             data = read_cells(cells, layer=layer, duplicates=duplicates)
             require_counts(data.matrix, describe(cells, "cell matrix"))
             data = _with_genes(
-                run,
-                data,
-                variable_genes(data, genes) if gene_list is None else listed_genes(data, gene_list),
+                run, data, variable_genes(data, top) if genes is None else listed_genes(data, genes)
             )
         # In the order of their IDs, so that the order in the file does not matter.
         rows, columns = _searched_cells(data, search_cells, run.seed), data.genes.argsort()
-        run.require_memory(4 * data.matrix.nnz, "Weighting the genes", "lower --genes")
+        run.require_memory(4 * data.matrix.nnz, "Weighting the genes", "lower --top")
         weighted, weights = weigh_genes(data.matrix)
         parts = run_restarts(run, weighted[rows][:, columns], settings, runs)
         table = pd.DataFrame([part.values("summary") for part in parts])

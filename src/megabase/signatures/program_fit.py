@@ -106,7 +106,7 @@ def refine(
         settings, max_components=len(spectra), max_iter=_REFINING_ITERATIONS, tolerance=0
     )
     run.require_memory(
-        fit_bytes(counts, settings, run.backend), "Fitting all cells", "lower --genes"
+        fit_bytes(counts, settings, run.backend), "Fitting all cells", "lower --top"
     )
     # No gene may be impossible just because the sample lacked it.
     spectra = 0.999 * spectra + 0.001 / spectra.shape[1]

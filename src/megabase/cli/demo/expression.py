@@ -33,7 +33,7 @@ def run(folder: Path, options: RunOptions) -> dict[str, Path]:
         top=500,
         resamples=30,
         samples=samples,
-        time="months",
+        survival="months",
         event="death",
         **into("cluster"),
     )

@@ -1,4 +1,4 @@
-"""The demo of megabase qtl: a simulated cohort, from lead variants to credible sets."""
+"""The demo of megabase qtl: a simulated cohort, from read counts to credible sets."""
 
 from pathlib import Path
 
@@ -7,21 +7,35 @@ from megabase.core.notices import say
 from megabase.runtime.options import RunOptions
 from megabase.runtime.run import REPORT
 from megabase.simulate.cohort import write_cohort
+from megabase.simulate.reads import write_reads
 
 
 def run(folder: Path, options: RunOptions) -> dict[str, Path]:
     cohort = write_cohort(folder / "cohort", seed=options.get("seed", 0))
-    inputs = (cohort.genotypes, cohort.phenotypes)
+    reads = write_reads(cohort.phenotypes, folder / "cohort", seed=options.get("seed", 0))
+    inputs = (cohort.genotypes, folder / "prepare" / "phenotypes.bed.gz")
+    covariates = folder / "prepare" / "covariates.tsv"
 
     def into(name: str) -> RunOptions:
         return {**options, "output": folder / name}
 
-    qtl.cis(*inputs, covariates=cohort.covariates, **into("cis"))
+    # The defaults are for a whole genome. On this little, many factors would absorb the QTLs.
+    qtl.prepare(
+        reads.counts,
+        genotypes=cohort.genotypes,
+        gtf=reads.gtf,
+        sample_map=reads.sample_map,
+        hidden_factors=5,
+        genotype_pcs=0,
+        **into("prepare"),
+    )
+    qtl.cis(*inputs, covariates=covariates, **into("cis"))
     for step in (qtl.nominal, qtl.independent, qtl.finemap):
-        step(*inputs, covariates=cohort.covariates, cis=folder / "cis", **into(step.__name__))
-    qtl.trans(*inputs, covariates=cohort.covariates, permutations=10_000, **into("trans"))
+        step(*inputs, covariates=covariates, cis=folder / "cis", **into(step.__name__))
+    qtl.trans(*inputs, covariates=covariates, permutations=10_000, **into("trans"))
     say(f"The planted QTLs are listed in {cohort.truth}.")
     titles = {
+        "prepare": "Phenotypes and covariates from read counts",
         "cis": "cis-QTLs",
         "nominal": "All cis pairs",
         "independent": "Independent signals",
