@@ -1,30 +1,39 @@
 """The heavy statistics of cohort genomics, on a GPU or without one."""
 
 from importlib import import_module
-from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from megabase.core.errors import InputError, MegabaseError, ResourceError
 from megabase.core.version import VERSION
 
 if TYPE_CHECKING:
-    from megabase import expression, networks, predict, qtl, signatures
+    from megabase import epigenome, expression, networks, predict, qtl, signatures, simulate
+    from megabase.merging import merge
 
 __version__ = VERSION
 __all__ = [
     "InputError",
     "MegabaseError",
     "ResourceError",
+    "epigenome",
     "expression",
+    "merge",
     "networks",
     "predict",
     "qtl",
     "signatures",
+    "simulate",
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
     # Areas load on first use, so that `megabase --help` imports nothing heavy.
+    if name == "merge":
+        return import_module("megabase.merging").merge
     if name in __all__:
         return import_module(f"megabase.{name}")
     raise AttributeError(f"module 'megabase' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

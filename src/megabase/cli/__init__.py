@@ -6,12 +6,12 @@ from typing import Annotated
 import typer
 
 from megabase import __version__
-from megabase.cli import compat, expression, networks, predict, qtl, scaling, signatures
+from megabase.cli import compat, epigenome, expression, networks, predict, qtl, scaling, signatures
 from megabase.cli.doctor import doctor
 from megabase.cli.shared import Analysis, analysis, group
 
 app = group("The heavy statistics of cohort genomics, on a GPU or without one.")
-for area in (qtl, signatures, networks, expression, predict, compat):
+for area in (qtl, signatures, networks, expression, predict, epigenome, compat):
     app.add_typer(area.app, name=area.__name__.rpartition(".")[2])
 scaling.register(app)
 app.command()(doctor)
