@@ -4,7 +4,7 @@ BIN := .venv/bin
 GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 export MEGABASE_DATA ?= ../shared/data
 
-.PHONY: install demo test lint validate validate-quick gpu-check
+.PHONY: install demo test lint validate validate-quick gpu-check dist-check
 
 install: .venv/installed
 
@@ -34,6 +34,9 @@ validate-quick: install
 
 gpu-check:
 	PYTHONPATH=src $(GPU_PYTHON) -m pytest gpu_check --quiet -W default
+
+dist-check:
+	PYTHON=$(PYTHON) scripts/dist_check.sh
 
 # The peers that benchmarks/ runs, each in an environment of its own: make .peers/tensorqtl
 PEER_tensorqtl := tensorqtl==1.0.10 pandas_plink pgenlib pyarrow "pandas<3"
