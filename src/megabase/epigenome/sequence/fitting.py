@@ -1,0 +1,122 @@
+"""Fitting the network to base codes, and running it on them."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from megabase.core.arrays import Array, Floats
+from megabase.core.progress import progress
+from megabase.epigenome.learning import Cases, History, Loss, Schedule, fit, outputs_of
+from megabase.epigenome.sequence.network import SequenceNetwork, one_hot
+from megabase.io.genome import UNKNOWN
+from megabase.predict.outcomes import Outcome, log_odds
+from megabase.runtime.backend import Backend
+
+_RATE, _DECAY = 5e-3, 0.2
+_LEAST_BATCH, _MOST_BATCH, _UPDATES_AN_EPOCH = 16, 128, 100
+_CPU_BASES_AT_ONCE, _GPU_BASES_AT_ONCE = 1 << 14, 1 << 18
+
+
+def fit_network(
+    network: SequenceNetwork,
+    train: tuple[Array, Outcome],
+    valid: tuple[Array, Outcome],
+    backend: Backend,
+    *,
+    epochs: int,
+    patience: int,
+    seed: int,
+) -> History:
+    """Train on pairs of base codes and outcomes, and keep the best epoch's weights."""
+    _start_at_baseline(network, train[1])
+    on_device(network, backend)
+    schedule = Schedule(epochs, _batch_size(len(train[1])), _RATE, _DECAY, patience, averaging=1)
+    with progress("Training", epochs) as advance, _full_precision(backend):
+        return fit(
+            network,
+            _cases(*train, backend),
+            _cases(*valid, backend),
+            _loss(train[1]),
+            schedule,
+            backend,
+            seed=seed,
+            prepare=one_hot,
+            augment=_either_strand if network.both_strands else None,
+            after_epoch=lambda: advance(1),
+        )
+
+
+def on_device(network: SequenceNetwork, backend: Backend) -> SequenceNetwork:
+    return network.to(backend.torch_device(), backend.torch_dtype())
+
+
+def scores_of(network: SequenceNetwork, codes: Array, backend: Backend) -> Floats:
+    """Outputs × sequences, from a network that is on the device."""
+    bases = _CPU_BASES_AT_ONCE if backend.on_cpu else _GPU_BASES_AT_ONCE
+    with _full_precision(backend):
+        scores = outputs_of(
+            network,
+            torch.from_numpy(codes),
+            backend,
+            prepare=one_hot,
+            batch_size=math.ceil(bases / network.length),
+        )
+    return scores.numpy().astype(np.float64).T
+
+
+def working_bytes(network: SequenceNetwork, backend: Backend, *, training: bool) -> int:
+    """Host memory for the layers' values of one batch."""
+    if not backend.on_cpu:
+        return 0
+    # Validation runs in batches of twice the size, but keeps nothing for the gradient.
+    bases = 2 * _MOST_BATCH * network.length if training else _CPU_BASES_AT_ONCE + network.length
+    return 6 * bases * network.filters * backend.torch_dtype().itemsize
+
+
+@contextmanager
+def _full_precision(backend: Backend) -> Iterator[None]:
+    """cuDNN rounds float32 to TF32 by default, which would blur a variant's small effect."""
+    if backend.on_cpu:
+        yield
+        return
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        yield
+
+
+def _batch_size(count: int) -> int:
+    return min(max(count // _UPDATES_AN_EPOCH, _LEAST_BATCH), _MOST_BATCH)
+
+
+def _start_at_baseline(network: SequenceNetwork, outcome: Outcome) -> None:
+    if outcome.is_classes:
+        offset = log_odds(np.bincount(outcome.labels) / len(outcome))
+    else:
+        offset = outcome.values.mean(axis=1)
+        network.scale.fill_(outcome.values.std())
+    network.offset.copy_(torch.from_numpy(offset))
+
+
+def _cases(codes: Array, outcome: Outcome, backend: Backend) -> Cases:
+    device = backend.torch_device()
+    targets = torch.tensor(outcome.values.T, dtype=backend.torch_dtype(), device=device)
+    return Cases(torch.from_numpy(codes).to(device), targets)
+
+
+def _loss(outcome: Outcome) -> Loss:
+    if not outcome.is_classes:
+        variance = float(outcome.values.var())
+        return lambda scores, targets: functional.mse_loss(scores, targets) / variance
+    if outcome.class_count == 2:
+        return functional.binary_cross_entropy_with_logits
+    return functional.cross_entropy
+
+
+def _either_strand(codes: Tensor, generator: torch.Generator) -> Tensor:
+    turn = torch.rand(len(codes), 1, generator=generator, device=codes.device) < 0.5
+    backward = codes.flip(1)
+    return torch.where(turn, torch.where(backward == UNKNOWN, backward, 3 - backward), codes)

@@ -1,0 +1,103 @@
+"""The convolutional network."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from megabase.epigenome.learning import Dropout
+
+_MOTIF_WIDTH, _HIDDEN = 11, 64
+_MOST_BINS = 128
+_PLACE_SCALE = 0.1
+
+
+class SequenceNetwork(nn.Module):
+    """One-hot DNA, (batch, 4, length) in the order ACGT, to scores, (batch, outputs).
+
+    The scores are the log odds of the second of two classes, a logit for each of more classes, or
+    a quantity in its own units. An unknown base is a column of zeros or of quarters.
+
+    Motif detectors are pooled into bins, as in DeepBind (Alipanahi et al. 2015), and combined by
+    dilated residual convolutions, as in BPNet (Avsec et al. 2021). Each bin has a learned
+    embedding, so that a motif's distance from a summit or a TSS can count.
+
+    Args:
+        length: Bases in a sequence.
+        classes: The classes' names; none for a quantity.
+        both_strands: In evaluation mode, average over a sequence and its reverse complement.
+        filters: Motif detectors. The residual layers have half as many channels.
+    """
+
+    offset: Tensor
+    scale: Tensor
+
+    def __init__(
+        self,
+        length: int,
+        *,
+        classes: tuple[str, ...] = ("0", "1"),
+        both_strands: bool = True,
+        filters: int = 96,
+        dropout: float = 0.2,
+    ) -> None:
+        super().__init__()
+        self.length, self.classes = length, tuple(classes)
+        self.both_strands, self.filters = both_strands, filters
+        outputs = len(classes) if len(classes) > 2 else 1
+        pool = max(2, math.ceil(length / _MOST_BINS))
+        bins, width = math.ceil(length / pool), filters // 2
+        # Convolutions are 2-D of height 1, since only those have the faster channels-last layout.
+        self.motifs = nn.Sequential(
+            nn.Conv2d(4, filters, (1, _MOTIF_WIDTH), padding=(0, _MOTIF_WIDTH // 2)),
+            nn.MaxPool2d((1, pool), ceil_mode=True),
+            nn.BatchNorm2d(filters),
+            nn.ReLU(),
+        )
+        self.drop_motifs = Dropout(dropout / 2)
+        self.narrow = nn.Conv2d(filters, width, 1)
+        self.embedding = nn.Parameter(torch.zeros(1, width, 1, bins))
+        self.blocks = nn.ModuleList(
+            nn.Sequential(
+                nn.BatchNorm2d(width),
+                nn.ReLU(),
+                nn.Conv2d(width, width, (1, 3), padding=(0, step), dilation=(1, step)),
+            )
+            for step in ((1, 2, 4) if bins <= _MOST_BINS // 2 else (1, 2, 4, 8))
+        )
+        self.features = nn.Sequential(nn.BatchNorm2d(width), nn.ReLU())
+        self.strongest = nn.MaxPool2d((1, bins))
+        self.anywhere = nn.Sequential(
+            Dropout(dropout), nn.Linear(2 * width, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, outputs)
+        )
+        self.by_place = nn.Parameter(torch.zeros(bins * width, outputs))
+        self.register_buffer("offset", torch.zeros(outputs))
+        self.register_buffer("scale", torch.ones(outputs))
+
+    def forward(self, bases: Tensor) -> Tensor:
+        if bases.ndim != 3 or bases.shape[1] != 4 or bases.shape[2] != self.length:
+            raise ValueError(f"expected (batch, 4, {self.length}), not {tuple(bases.shape)}")
+        bases = bases.to(self.scale.dtype)
+        scores = self._one_strand(bases)
+        if self.both_strands and not self.training:
+            scores = (scores + self._one_strand(bases.flip(1, 2))) / 2
+        return self.offset + self.scale * scores
+
+    def _one_strand(self, bases: Tensor) -> Tensor:
+        centred = (bases - bases.mean(dim=1, keepdim=True)).unsqueeze(2)
+        values = self.motifs(centred.contiguous(memory_format=torch.channels_last))
+        if self.training:
+            values = values * self.drop_motifs(values.new_ones(len(values), self.filters, 1, 1))
+        values = self.narrow(values) + self.embedding
+        for block in self.blocks:
+            values = values + block(values)
+        values = self.features(values)
+        pooled = torch.cat([values.mean(dim=(2, 3)), self.strongest(values).flatten(1)], dim=1)
+        placed = values.permute(0, 2, 3, 1).flatten(1) @ self.by_place
+        scores: Tensor = self.anywhere(pooled) + _PLACE_SCALE * placed
+        return scores
+
+
+def one_hot(codes: Tensor) -> Tensor:
+    """Base codes, (batch, length), as booleans, (batch, 4, length)."""
+    return codes[:, None, :] == torch.arange(4, dtype=codes.dtype, device=codes.device)[:, None]
