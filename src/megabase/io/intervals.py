@@ -48,15 +48,7 @@ def read_intervals(source: Source, *, what: str) -> pd.DataFrame:
     that peak files write for no value is NaN. `attrs['name']` names the source for messages.
     """
     name = describe(source, what)
-    if isinstance(source, pd.DataFrame) or file_kind(as_path(source, what)) != "text":
-        header, cells, place = _table_cells(source, what)
-    else:
-        header, cells, place = _text_cells(as_path(source, what))
-    while len(cells) > 3 and not (header and header[-1]) and _is_blank(cells[-1]):
-        header, cells = header and header[:-1], cells[:-1]  # A separator ends each line.
-    if len(cells[0]) > 1 and simplified(cells[0][-1].as_py()) in ("total", "sum"):
-        note_dropped("row", f"the sum of the other rows of {name}", [cells[0][-1].as_py()])
-        cells = [column[:-1] for column in cells]
+    header, cells, place = interval_cells(source, what)
     require(
         len(cells) >= 3,
         f"{name} has {plural(len(cells), 'column')}. It needs chromosome, start and end.",
@@ -73,6 +65,37 @@ def read_intervals(source: Source, *, what: str) -> pd.DataFrame:
     table = pd.DataFrame(columns, copy=False)
     table.attrs = {"name": name}
     return table
+
+
+def interval_cells(source: Source, what: str) -> _Cells:
+    """A BED-like table's header (or None), its columns as text, and `place(row, column)`."""
+    name = describe(source, what)
+    if isinstance(source, pd.DataFrame) or file_kind(as_path(source, what)) != "text":
+        header, cells, place = _table_cells(source, what)
+    else:
+        header, cells, place = _text_cells(as_path(source, what))
+    while len(cells) > 3 and not (header and header[-1]) and _is_blank(cells[-1]):
+        header, cells = header and header[:-1], cells[:-1]  # A separator ends each line.
+    if len(cells[0]) > 1 and simplified(cells[0][-1].as_py()) in ("total", "sum"):
+        note_dropped("row", f"the sum of the other rows of {name}", [cells[0][-1].as_py()])
+        cells = [column[:-1] for column in cells]
+    return header, cells, place
+
+
+def interval_names(table: pd.DataFrame) -> pd.Series:
+    """The `name` of each interval from `read_intervals`, or else chrom:start-end."""
+    places = table["chrom"].astype(str) + ":" + table["start"].astype(str)
+    places = places + "-" + table["end"].astype(str)
+    if "name" not in table:
+        fourth = table.columns[3:4]
+        if (
+            not len(fourth)
+            or table[fourth[0]].dtype.kind == "f"
+            or fourth[0] in ("strand", "class")
+        ):
+            return places
+        table = table.rename(columns={fourth[0]: "name"})
+    return table["name"].where(~table["name"].isin(["", "."]), places)
 
 
 def _is_blank(cells: pa.Array) -> bool:

@@ -8,19 +8,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from megabase.core.arrays import Floats, Integers
+from megabase.core.arrays import Floats
 from megabase.core.errors import InputError, examples, require
 from megabase.core.notices import note_dropped, notify
 from megabase.io.edges import EdgeBlock, Edges
 from megabase.io.gtf import read_gtf
-from megabase.io.ids import match_chromosomes
 from megabase.io.intervals import read_intervals
+from megabase.io.promoters import best_label, parse_offsets, promoter_regions
 from megabase.io.tables import Source, describe
 from megabase.networks.alignment import dense, positions_in
 from megabase.networks.request import File, Request
+from megabase.stats.genome_line import intersect, merge, no_chromosome, on_line, overlaps_any
 
-# All chromosomes are laid on one line, this far apart.
-_CHROMOSOME_SPAN = 1 << 40
 _SITE_FILE = re.compile(r"([^.].*)\.(bed|narrowPeak)(\.(b?gz|bz2|xz|zst))?", re.IGNORECASE)
 
 
@@ -29,23 +28,22 @@ def prior_from_sites(sites: Source, request: Request, expressed: Collection[str]
     regions = _regions(request, expressed)
     codes, genes = pd.factorize(regions["name"])
     chromosomes = list(regions["chrom"].unique())
-    starts, ends, kept = _on_line(regions, chromosomes)
+    starts, ends, kept = on_line(regions, chromosomes)
     codes = codes[kept]
     if request.open_chromatin is None:
         notify("No --open-chromatin was given, so every motif site counts as open.")
     else:
         peaks = read_intervals(request.open_chromatin, what="open chromatin")
-        open_starts, open_ends, _ = _on_line(peaks, chromosomes)
-        require(len(open_starts) > 0, _no_chromosome(peaks, chromosomes))
-        starts, ends, owners = _intersect(starts, ends, *_merge(open_starts, open_ends))
+        open_starts, open_ends, _ = on_line(peaks, chromosomes)
+        require(len(open_starts) > 0, no_chromosome(peaks, chromosomes, "regulatory regions"))
+        starts, ends, owners = intersect(starts, ends, *merge(open_starts, open_ends))
         codes = codes[owners]
     regulators: list[str] = []
     closed: list[str] = []
     blocks = []
     for regulator, table in _sites(sites):
-        site_starts, site_ends, _ = _on_line(table, chromosomes)
-        begun = np.searchsorted(np.sort(site_starts), ends, "left")
-        targets = np.unique(codes[begun > np.searchsorted(np.sort(site_ends), starts, "right")])
+        site_starts, site_ends, _ = on_line(table, chromosomes)
+        targets = np.unique(codes[overlaps_any(starts, ends, site_starts, site_ends)])
         if len(targets):
             sources = np.full(len(targets), len(regulators), np.int32)
             blocks.append(EdgeBlock(sources, targets.astype(np.int32), np.ones(len(targets))))
@@ -89,36 +87,9 @@ def _regions(request: Request, expressed: Collection[str]) -> pd.DataFrame:
 
 def regions_from_gtf(gtf: File, offsets: str, expressed: Collection[str]) -> pd.DataFrame:
     """Ranges round each start site, under the gene's symbol or, if that fits better, its ID."""
-    ranges = _ranges(offsets)
+    ranges = parse_offsets(offsets)
     transcripts = read_gtf(gtf).transcripts
-    stems = {name.partition(".")[0] for name in expressed}
-
-    def matches(column: str) -> int:
-        return len(stems & {name.partition(".")[0] for name in transcripts[column].unique()})
-
-    label = max(("gene_name", "gene_id"), key=matches)
-    minus = (transcripts["strand"] == "-").to_numpy()
-    site = np.where(minus, transcripts["end"], transcripts["start"])
-    tables = [
-        transcripts[["chrom"]].assign(
-            start=np.where(minus, site - last, site + first).clip(0),
-            end=np.where(minus, site - first, site + last),
-            name=transcripts[label],
-        )
-        for first, last in ranges
-    ]
-    regions = pd.concat(tables).drop_duplicates()
-    return regions[regions["end"] > 0].reset_index(drop=True)
-
-
-def _ranges(offsets: str) -> list[tuple[int, int]]:
-    found = [re.fullmatch(r"\s*([+-]?\d+):([+-]?\d+)\s*", part) for part in offsets.split(",")]
-    ranges = [(int(match[1]), int(match[2])) for match in found if match]
-    require(
-        len(ranges) == len(found) and all(first < last for first, last in ranges),
-        f"--offsets {offsets!r} is not a list of ranges. Write it like -1000:1000,5000:10000.",
-    )
-    return ranges
+    return promoter_regions(transcripts, ranges, best_label(transcripts, expressed))
 
 
 def _named(table: pd.DataFrame, noun: str) -> pd.DataFrame:
@@ -153,43 +124,3 @@ def _sites(source: Source) -> Iterator[tuple[str, pd.DataFrame]]:
             yield regulator, read_intervals(path, what="motif sites")
         else:
             note_dropped("regulator", f"{path} is empty", [regulator])
-
-
-def _on_line(table: pd.DataFrame, chromosomes: list[str]) -> tuple[Integers, Integers, Integers]:
-    """Starts, ends and rows of the intervals that have a length and a known chromosome."""
-    codes, names = pd.factorize(table["chrom"])
-    matched = match_chromosomes(names, chromosomes)
-    numbers = positions_in(chromosomes, [matched.get(name, "") for name in names])[codes]
-    starts, ends = table["start"].to_numpy(), table["end"].to_numpy()
-    kept = np.flatnonzero((numbers >= 0) & (ends > starts))
-    shifts = numbers[kept].astype(np.int64) * _CHROMOSOME_SPAN
-    return starts[kept] + shifts, ends[kept] + shifts, kept
-
-
-def _no_chromosome(table: pd.DataFrame, chromosomes: list[str]) -> str:
-    return (
-        f"No chromosome of {table.attrs['name']} ({examples(table['chrom'].unique())}) has "
-        f"regulatory regions ({examples(chromosomes)}). Use the same names in both."
-    )
-
-
-def _merge(starts: Integers, ends: Integers) -> tuple[Integers, Integers]:
-    order = np.argsort(starts)
-    starts, reached = starts[order], np.maximum.accumulate(ends[order])
-    gaps = starts[1:] > reached[:-1]
-    return starts[np.append(True, gaps)], reached[np.append(gaps, True)]
-
-
-def _intersect(
-    starts: Integers, ends: Integers, open_starts: Integers, open_ends: Integers
-) -> tuple[Integers, Integers, Integers]:
-    """The pieces of intervals within sorted disjoint ones, and each piece's interval."""
-    first = np.searchsorted(open_ends, starts, "right")
-    counts = np.searchsorted(open_starts, ends, "left") - first
-    owners = np.repeat(np.arange(len(starts)), counts)
-    peaks = np.arange(len(owners)) + (first - (np.cumsum(counts) - counts))[owners]
-    return (
-        np.maximum(starts[owners], open_starts[peaks]),
-        np.minimum(ends[owners], open_ends[peaks]),
-        owners,
-    )

@@ -1,0 +1,63 @@
+"""The report of a motif scan."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from megabase.epigenome.logos import draw_logo, information_heights
+from megabase.io.motifs import Motif
+from megabase.report import Page, Plot, Table, style
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_LOGOS, _LOGOS_ACROSS, _BARS = 12, 3, 20
+
+
+def motifs_page(
+    counts: Mapping[str, int], table: pd.DataFrame, library: Sequence[Motif], prior: pd.DataFrame
+) -> Page:
+    ranked = table.assign(ratio=table["sites"] / table["expected"])
+    # Standard deviations above chance, so that a motif with three sites does not lead.
+    excess = (table["sites"] - table["expected"]) / np.sqrt(table["expected"] + 1)
+    ranked = ranked.iloc[np.argsort(-excess.to_numpy(), kind="stable")]
+    shown = ranked.head(_LOGOS)
+    rows = -(-len(shown) // _LOGOS_ACROSS)
+
+    def logos(figure: "Figure") -> None:
+        for place, (number, motif) in enumerate(shown.iterrows(), start=1):
+            axes = figure.add_subplot(rows, _LOGOS_ACROSS, place)
+            draw_logo(axes, information_heights(library[number].probabilities))
+            axes.set(ylim=(0, 2), yticks=(0, 1, 2))
+            axes.set_title(f"{style.shorten(motif['name'])}: {motif['sites']:,} sites")
+        figure.supxlabel("Position in the motif", fontsize="medium")
+        figure.supylabel("Bits", fontsize="medium")
+
+    def enrichment(figure: "Figure") -> None:
+        top = ranked.head(_BARS)[::-1]
+        axes = figure.subplots()
+        axes.barh(range(len(top)), top["ratio"], tick_label=[*map(style.shorten, top["name"])])
+        axes.axvline(1, color=style.GREY, linestyle="--")
+        axes.set_xlabel("Sites, over those expected by chance")
+
+    def degrees(figure: "Figure") -> None:
+        each = prior["gene"].value_counts().to_numpy()
+        largest = each.max(initial=1)
+        axes = figure.subplots()
+        axes.hist(each, bins=np.arange(-0.5, largest + largest // 40 + 1, largest // 40 + 1))
+        axes.set(xlabel="Regulators with a site", ylabel="Genes or named regions")
+
+    sections: list[Plot | Table] = [
+        Plot("Motifs", "Those most in excess of chance.", logos, (10, 0.4 + 1.35 * rows)),
+        Plot(
+            "Sites against chance",
+            "Chance is independent bases from the background, so GC-rich motifs stand out in "
+            "promoters. This is no test of enrichment.",
+            enrichment,
+        ),
+        Plot("The prior", "The number of regulators of each gene.", degrees),
+        Table("Sites by motif", "From motifs.tsv.", ranked.drop(columns="ratio")),
+    ]
+    return Page("Motif sites", counts, sections)

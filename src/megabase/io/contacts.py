@@ -1,0 +1,70 @@
+"""Contacts between pairs of intervals: BEDPE, and the output of `cooler dump --join`."""
+
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from megabase.core.errors import InputError, examples, plural, require
+from megabase.core.notices import note_dropped
+from megabase.io.headers import simplified
+from megabase.io.intervals import interval_cells
+from megabase.io.numbers import parse_numbers
+from megabase.io.positions import parse_spans
+from megabase.io.tables import Source, describe
+
+_VALUE_NAMES = ("contact", "hiccontact", "balanced", "observed", "count", "score")
+
+
+def read_contacts(source: Source) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The two anchors of each contact: chrom, start, end and `value`, which both hold.
+
+    The value is in a column with a known name, or else in the eighth, or in the last of seven.
+    Rows without one are left out.
+    """
+    name = describe(source, "contacts")
+    header, cells, place = interval_cells(source, "contacts")
+    require(
+        len(cells) >= 7,
+        f"{name} has {plural(len(cells), 'column')}. It needs the chromosome, start and end of "
+        "two intervals, and then their contact, as in BEDPE.",
+    )
+    if header is not None and header[0] == "" and len(cells) > 7:  # Row names.
+        header, cells, skipped = header[1:], cells[1:], 1
+    else:
+        skipped = 0
+    names = [simplified(cell) for cell in header or ()]
+    known = [names.index(label) for label in _VALUE_NAMES if label in names]
+    require(
+        header is None or bool(known) or len(cells) <= 8,
+        f"{name} has the columns {examples((header or [])[6:], 6)}. Name one 'contact'.",
+    )
+    at = known[0] if known else min(7, len(cells) - 1)
+    values = None
+    with suppress(pa.ArrowInvalid):
+        values = np.array(pc.cast(cells[at], pa.float64()))
+    if values is None or np.isinf(values).any():
+        values = parse_numbers(cells[at].to_pylist(), lambda row: place(row, at + skipped))
+    if (values < 0).any():
+        raise InputError(
+            f"{place(int((values < 0).argmax()), at + skipped)}: a contact cannot be negative. "
+            "Give counts or balanced frequencies, not their logarithms."
+        )
+    kept = ~np.isnan(values)
+    require(bool(kept.any()), f"{name} has no contact in column {at + skipped + 1}. Put it there.")
+    note_dropped("contact", f"no value in {name}", [], count=int((~kept).sum()))
+
+    def anchors(first: int) -> pd.DataFrame:
+        start, end = parse_spans(
+            cells[first + 1],
+            cells[first + 2],
+            lambda row, side: place(row, skipped + first + 1 + side),
+        )
+        chrom = pc.dictionary_encode(cells[first]).to_pandas()
+        table = pd.DataFrame({"chrom": chrom, "start": start, "end": end, "value": values})[kept]
+        table.attrs = {"name": name}
+        return table
+
+    return anchors(0), anchors(3)
