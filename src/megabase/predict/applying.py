@@ -11,7 +11,6 @@ import pandas as pd
 from megabase.core.arrays import Array, Floats
 from megabase.core.errors import InputError, examples, plural, require, require_choice
 from megabase.core.notices import notify
-from megabase.io.fingerprints import FileSet
 from megabase.io.ids import match_ids
 from megabase.io.tables import Source
 from megabase.kernels.spaces import product_type, spans
@@ -21,7 +20,7 @@ from megabase.predict.models import MODELS
 from megabase.predict.pages import apply_page
 from megabase.predict.preparation import Arrays, Inputs, prepare, section
 from megabase.predict.results import PREDICTIONS, TrainResult, prediction_table
-from megabase.predict.saving import DESCRIPTION, WEIGHTS, Model, model_folder
+from megabase.predict.saving import MODEL_FORMAT, Model
 from megabase.predict.study import Schema, align, read_sheet
 from megabase.predict.tuning import scorer_of
 from megabase.report import write_report
@@ -70,8 +69,7 @@ def apply(
     if isinstance(given, Model):
         saved, source = given, pd.DataFrame({"sha256": [given.digest()]})
     else:
-        saved, folder = Model.load(given), model_folder(given)
-        source = FileSet(given, [folder / DESCRIPTION, folder / WEIGHTS])
+        saved, source = Model.load(given), MODEL_FORMAT.files(given)
     use = use or next(iter(saved.fitted))
     require_choice("--use", use, [name for name in saved.fitted if name in MODELS])
     parameters = {"use": use, "names": names, "max_missing": max_missing}

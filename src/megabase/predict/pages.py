@@ -35,7 +35,7 @@ def train_page(
                 lambda f: figures.comparison(f, result.blocks, "block", "gain", f"Gain in {label}"),
             )
         )
-    sections += _task_plots(study, held_out.outcome, models)
+    sections += task_plots(study.task, study.outputs, held_out.outcome, models)
     markers = result.biomarkers[result.biomarkers["model"] == first].drop(columns="model")
     if len(markers):
         caption = (
@@ -45,7 +45,9 @@ def train_page(
         sections.append(
             Plot("Biomarkers", caption, lambda f: figures.biomarkers(f, markers), (10, 4))
         )
-    sections.append(Table("Metrics", "Means over classes or targets.", _wide(result.metrics), 30))
+    sections.append(
+        Table("Metrics", "Means over classes or targets.", wide_metrics(result.metrics), 30)
+    )
     if len(result.blocks):
         sections.append(Table("Blocks", "From blocks.tsv.", result.blocks))
     best = markers.sort_values("rank", kind="stable")
@@ -59,7 +61,7 @@ def train_page(
     return Page(f"Prediction: {study.task}", headlines, sections)
 
 
-def _wide(metrics: pd.DataFrame) -> pd.DataFrame:
+def wide_metrics(metrics: pd.DataFrame) -> pd.DataFrame:
     cells = [f"{row.value:.3f} ({row.low:.2f} to {row.high:.2f})" for row in metrics.itertuples()]
     table = metrics.assign(cell=cells)
     if "pval" in table:
@@ -68,9 +70,11 @@ def _wide(metrics: pd.DataFrame) -> pd.DataFrame:
     return wide.reset_index()
 
 
-def _task_plots(study: Study, outcome: Outcome, models: Mapping[str, Floats]) -> list[Plot]:
-    (name, scores), outputs = next(iter(models.items())), study.outputs
-    if study.task == SURVIVAL:
+def task_plots(
+    task: str, outputs: list[str], outcome: Outcome, models: Mapping[str, Floats]
+) -> list[Plot]:
+    name, scores = next(iter(models.items()))
+    if task == SURVIVAL:
         caption = (
             f"{name}; groups divide at the training median. Folds share training samples, so the "
             "log-rank p is optimistic: --permutations gives a valid one."
@@ -82,7 +86,7 @@ def _task_plots(study: Study, outcome: Outcome, models: Mapping[str, Floats]) ->
                 lambda f: figures.survival(f, outcome, scores[0], outputs[0]),
             )
         ]
-    if study.task != CLASSIFICATION:
+    if task != CLASSIFICATION:
         count = min(len(outputs), figures.PANELS)
         return [
             Plot(

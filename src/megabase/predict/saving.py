@@ -3,19 +3,92 @@
 import hashlib
 import json
 import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from megabase import __version__
 from megabase.core.errors import InputError, import_library, require
 from megabase.core.files import whole
+from megabase.io.fingerprints import FileSet
 from megabase.predict.preparation import Arrays, section
 from megabase.predict.study import Schema
 
-FORMAT, FORMAT_VERSION = "megabase predict model", 1
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
+
+
+@dataclass(frozen=True)
+class ModelFormat:
+    """The two files in which a command keeps its model."""
+
+    name: str
+    version: int
+    command: str
+
+    def write(
+        self, folder: str | os.PathLike[str], described: Mapping[str, Any], arrays: Arrays
+    ) -> None:
+        require(not Path(folder).exists(), f"{folder} exists. Save the model to a new folder.")
+        content = import_library("safetensors.numpy", "Saving a model", "safetensors").save(arrays)
+        description = {
+            "format": self.name,
+            "format_version": self.version,
+            "megabase": __version__,
+            "weights_sha256": hashlib.sha256(content).hexdigest(),
+            **described,
+        }
+        with whole(Path(folder)) as partial:
+            partial.mkdir()
+            (partial / WEIGHTS).write_bytes(content)
+            (partial / DESCRIPTION).write_text(json.dumps(description, indent=1), encoding="utf-8")
+
+    @contextmanager
+    def read(self, folder: str | os.PathLike[str]) -> Iterator[tuple[dict[str, Any], Arrays]]:
+        """The description and the arrays. An entry that the block misses counts as damage."""
+        path = self.find(folder)
+        weights = import_library("safetensors.numpy", "Reading a model", "safetensors")
+        try:
+            described = json.loads((path / DESCRIPTION).read_text(encoding="utf-8"))
+            require(
+                described["format"] == self.name,
+                f"{path} is not a model of {self.command}, but a {described['format']!r}.",
+            )
+            require(
+                described["format_version"] <= self.version,
+                f"{path} has format {described['format_version']}, and this megabase reads up to "
+                f"{self.version}. Upgrade megabase.",
+            )
+            content = (path / WEIGHTS).read_bytes()
+            require(
+                hashlib.sha256(content).hexdigest() == described["weights_sha256"],
+                f"{path / WEIGHTS} is damaged or belongs to another model. Copy the folder again.",
+            )
+            yield described, weights.load(content)
+        except (KeyError, TypeError, json.JSONDecodeError, UnicodeDecodeError) as error:
+            raise InputError(
+                f"{path / DESCRIPTION} is damaged ({error!r}). Copy the folder again."
+            ) from error
+
+    def find(self, folder: str | os.PathLike[str]) -> Path:
+        """The model's folder, given that or the result folder that holds it."""
+        for path in (Path(folder), Path(folder) / "model"):
+            if (path / DESCRIPTION).is_file() and (path / WEIGHTS).is_file():
+                return path
+        raise InputError(
+            f"{folder} holds no {DESCRIPTION} with {WEIGHTS}. "
+            f"Give the folder that {self.command} wrote."
+        )
+
+    def files(self, folder: str | os.PathLike[str]) -> FileSet:
+        """The model as an input of a run."""
+        return FileSet(folder, [self.find(folder) / name for name in (DESCRIPTION, WEIGHTS)])
+
+
+MODEL_FORMAT = ModelFormat("megabase predict model", 1, "predict train")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,57 +120,18 @@ class Model:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model into a new folder."""
-        require(not Path(folder).exists(), f"{folder} exists. Save the model to a new folder.")
-        weights = import_library("safetensors.numpy", "Saving a model", "safetensors")
-        content = weights.save(self._flat())
-        description = {
-            "format": FORMAT,
-            "format_version": FORMAT_VERSION,
-            "megabase": __version__,
-            "weights_sha256": hashlib.sha256(content).hexdigest(),
-            "task": self.task,
-            "outputs": self.outputs,
+        described: dict[str, Any] = {"task": self.task, "outputs": self.outputs}
+        described |= {
             "models": list(self.fitted),
             "logged": self.logged,
             "schema": asdict(self.schema),
         }
-        with whole(Path(folder)) as partial:
-            partial.mkdir()
-            (partial / WEIGHTS).write_bytes(content)
-            (partial / DESCRIPTION).write_text(json.dumps(description, indent=1), encoding="utf-8")
+        MODEL_FORMAT.write(folder, described, self._flat())
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "Model":
         """Read a model's folder, or the result folder that holds it."""
-        path = model_folder(folder)
-        weights = import_library("safetensors.numpy", "Reading a model", "safetensors")
-        try:
-            described = json.loads((path / DESCRIPTION).read_text(encoding="utf-8"))
-            require(described["format"] == FORMAT, f"{path} is not a model of predict train.")
-            require(
-                described["format_version"] <= FORMAT_VERSION,
-                f"{path} has format {described['format_version']}, and this megabase reads up to "
-                f"{FORMAT_VERSION}. Upgrade megabase.",
-            )
-            content = (path / WEIGHTS).read_bytes()
-            require(
-                hashlib.sha256(content).hexdigest() == described["weights_sha256"],
-                f"{path / WEIGHTS} is damaged or belongs to another model. Copy the folder again.",
-            )
-            arrays = weights.load(content)
+        with MODEL_FORMAT.read(folder) as (described, arrays):
             fitted = {name: section(arrays, f"{name}/") for name in described["models"]}
             schema = Schema(**described["schema"])
             return cls(described["task"], described["outputs"], schema, described["logged"], fitted)
-        except (KeyError, TypeError, json.JSONDecodeError, UnicodeDecodeError) as error:
-            raise InputError(
-                f"{path / DESCRIPTION} is damaged ({error!r}). Copy the folder again."
-            ) from error
-
-
-def model_folder(folder: str | os.PathLike[str]) -> Path:
-    for path in (Path(folder), Path(folder) / "model"):
-        if (path / DESCRIPTION).is_file() and (path / WEIGHTS).is_file():
-            return path
-    raise InputError(
-        f"{folder} holds no {DESCRIPTION} with {WEIGHTS}. Give the folder that predict train wrote."
-    )
