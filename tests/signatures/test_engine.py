@@ -95,7 +95,7 @@ def test_fused_extensions_match_the_reference_on_any_threads(form, extras, monke
     for threads in (1, 3):
         backend = Backend(threads=threads)
         fit = fit_ardnmf(form(values), settings, backend, start=start)
-        assert backend.used == {("nmf", "numba")}
+        assert backend.used == {("nmf", "cpu")}
         assert np.abs(product(fit) - expected).max() < 2e-4 * expected.max()
 
 

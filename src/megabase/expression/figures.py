@@ -20,11 +20,12 @@ _DOTS: dict[str, Any] = {"s": 4, "linewidths": 0, "alpha": 0.6}
 
 def library_sizes(figure: "Figure", sizes: pd.Series) -> None:
     axes = figure.subplots()
-    if len(sizes) > 30:
-        axes.hist(sizes, bins=40)
-        axes.set(xlabel="Library size", ylabel="Samples")
-        return
     unit, label = (1e6, " (millions)") if sizes.max() >= 1e6 else (1, "")
+    if len(sizes) > 30:
+        axes.hist(sizes / unit, bins=min(len(sizes) // 3, 40))
+        axes.set(xlabel=f"Library size{label}", ylabel="Samples")
+        axes.locator_params(axis="y", integer=True)
+        return
     axes.barh(range(len(sizes)), sizes / unit, tick_label=list(map(style.shorten, sizes.index)))
     axes.tick_params(axis="y", labelsize=7)
     axes.invert_yaxis()
@@ -98,10 +99,11 @@ def enrichment_curves(figure: "Figure", scores: Floats, sets: Mapping[str, Integ
         axes.set(title=style.shorten(name, 42), xlabel="Rank", ylabel="Running score")
 
 
-def top_sets(figure: "Figure", table: pd.DataFrame, column: str, label: str) -> None:
+def top_sets(figure: "Figure", table: pd.DataFrame, column: str, label: str, fdr: float) -> None:
     axes, rows = figure.subplots(), table.sort_values(column)
     names = [style.shorten(name, 70) for name in rows["gene_set"]]
     colours = np.where(rows[column] > 0, style.RED, style.BLUE)
+    colours[rows["fdr"] > fdr] = style.GREY
     axes.barh(range(len(rows)), rows[column], color=colours, tick_label=names)
     axes.set(xlabel=label)
 

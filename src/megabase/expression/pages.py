@@ -181,8 +181,9 @@ def enrichment_page(
     )
     best = table.groupby(table["es"] > 0).head(8) if is_gsea else table.head(16)
     caption = "The sets with the smallest p-values" + (" in each direction." if is_gsea else ".")
-    draw = partial(figures.top_sets, table=best, column=column, label=label)
-    sections: list[Section] = [Plot("Enriched sets", caption, draw, (10, 3.8))]
+    caption += f" Grey ones do not pass FDR {fdr:g}."
+    draw = partial(figures.top_sets, table=best, column=column, label=label, fdr=fdr)
+    sections: list[Section] = [Plot("Leading sets", caption, draw, (10, 3.8))]
     if is_gsea:
         names = (
             table.groupby(table["es"] > 0).head(3).sort_values("es", ascending=False)["gene_set"]

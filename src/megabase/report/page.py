@@ -67,7 +67,7 @@ def write_page(path: Path, page: Page, record: Mapping[str, Any] | None = None) 
     import jinja2
 
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["cell"] = _cell
+    environment.filters.update(cell=_cell, listed=_listed)
     template = resources.files("megabase.report").joinpath("page.html").read_text(encoding="utf-8")
     sections = [_section(section) for section in page.sections]
     html = environment.from_string(template).render(page=page, sections=sections, record=record)
@@ -116,13 +116,21 @@ def _plot(plot: Plot) -> dict[str, Any]:
 
 
 def _plain_log_labels(figure: "Figure") -> None:
-    from matplotlib.ticker import FuncFormatter, NullFormatter
+    from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
     for axes in figure.axes:
         for axis in (axes.xaxis, axes.yaxis):
             if axis.get_scale() in ("log", "symlog"):
                 axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
                 axis.set_minor_formatter(NullFormatter())
+            low, high = sorted(axis.get_view_interval())
+            if axis.get_scale() == "log" and high < 100 * low:
+                # Powers of ten alone could leave a single label, or none.
+                axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+
+
+def _listed(value: object) -> str:
+    return ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
 def _cell(value: object) -> str:

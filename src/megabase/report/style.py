@@ -27,10 +27,14 @@ def shorten(name: object, limit: int = 28) -> str:
 
 
 def distinct_colours(count: int) -> list[str]:
-    """A colour for each of `count` groups: the palette, or a rainbow where that is too short."""
-    from matplotlib import colormaps
-    from matplotlib.colors import to_hex
+    """A colour for each of `count` groups: the palette, then its tints and shades, which
+    colour-blind readers tell apart by lightness. They repeat after 29."""
+    hues = PALETTE[:-1]
+    mixes = ((255, 0.6), (0, 0.45), (255, 0.82))
+    colours = [*PALETTE, *(_mixed(hue, *mix) for mix in mixes for hue in hues)]
+    return [colours[group % len(colours)] for group in range(count)]
 
-    if count <= len(PALETTE):
-        return list(PALETTE[:count])
-    return [to_hex(colormaps["turbo"]((i + 0.5) / count)) for i in range(count)]
+
+def _mixed(colour: str, grey: int, share: float) -> str:
+    channels = (round(value + share * (grey - value)) for value in bytes.fromhex(colour[1:]))
+    return f"#{bytes(channels).hex()}"

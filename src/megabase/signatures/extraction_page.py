@@ -30,11 +30,11 @@ def extraction_page(
     norms = np.linalg.norm(observed, axis=0) * np.linalg.norm(expected, axis=0)
     cosines = (observed * expected).sum() / np.where(norms > 0, norms, 1)
     headlines = {
-        "Signatures": len(summary),
-        "Samples": counts.shape[1],
-        "Mutations": round(counts.to_numpy().sum()),
-        "Median cosine of fit": cosines.median(),
-        "Dispersion": runs.loc[runs["chosen"], "dispersion"].iloc[0],
+        "signatures": len(summary),
+        "samples": counts.shape[1],
+        "mutations": round(counts.to_numpy().sum()),
+        "median cosine of fit": cosines.median(),
+        "dispersion": runs.loc[runs["chosen"], "dispersion"].iloc[0],
     }
     histories = [part.table("history") for part in parts]
     sections: list[Plot | Table] = [

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from megabase.report import Plot
-from megabase.report.style import BLUE, GREY, PALETTE, shorten
+from megabase.report.style import BLUE, GREY, distinct_colours, shorten
 from megabase.signatures.channels import CHANGES, FAMILIES, FAMILY_OF, context_of
 
 if TYPE_CHECKING:
@@ -128,19 +128,6 @@ def _bars(
     edges = np.repeat(at, 4) + np.tile([-1, -1, 1, 1], len(at)) * width / 2
     tops = np.column_stack([low, high, high, low]).ravel()
     axes.fill_between(edges, np.repeat(low, 4), tops, color=colour, lw=0, **style)
-
-
-def distinct_colours(count: int) -> list[Any]:
-    """Colours for categories; they repeat after 40."""
-    from matplotlib import colormaps
-
-    if count <= len(PALETTE):
-        return list(PALETTE[:count])
-    paired = [
-        colormaps["tab20"](i) for i in (*range(0, 20, 2), *range(1, 20, 2)) if i not in (14, 15)
-    ]
-    colours = paired + [colormaps["tab20b"](i) for i in range(20)]
-    return [colours[i % len(colours)] for i in range(count)]
 
 
 def draw_exposures(figure: "Figure", exposures: pd.DataFrame) -> None:

@@ -9,9 +9,8 @@ import pandas as pd
 from megabase.core.arrays import Floats
 from megabase.core.errors import import_library
 from megabase.report import Page, Plot, Table
-from megabase.report.style import shorten
+from megabase.report.style import distinct_colours, shorten
 from megabase.runtime.run import Run
-from megabase.signatures.figures import distinct_colours
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

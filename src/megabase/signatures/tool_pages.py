@@ -123,4 +123,4 @@ def _draw_sample(figure: "Figure", exposures: pd.Series, intervals: pd.DataFrame
         own = intervals.set_index("signature").loc[shown.index]
         axes.hlines(at, own["lower"], own["upper"], color="black")
     axes.set_yticks(at, [shorten(name, 20) for name in shown.index])
-    axes.set_xlabel("Mutations")
+    axes.set(xlabel="Mutations", ylim=(min(len(shown) - 6, 0) - 0.5, len(shown) - 0.5))

@@ -59,7 +59,7 @@ class _FusedSolver:
     """The iteration that both layouts share."""
 
     def __init__(self, entries: int, backend: Backend) -> None:
-        backend.record("nmf", "numba")
+        backend.record("nmf", "cpu")
         self.threads = max(min(backend.threads, entries // _ENTRIES_PER_THREAD), 1)
 
     def load(self, factors: Factors, model: Model) -> None:

@@ -88,7 +88,7 @@ class NumbaKernel:
         # Results that may wait for their turn. Each has work space, which is used again and again.
         self._ahead = 1 if backend.threads == 1 else 2 * backend.threads
         self._spaces: dict[tuple[int, int], Array] = {}
-        backend.record("panda", "numba")
+        backend.record("panda", "cpu")
 
     def tile_size(self, genes: int) -> int:
         return cpu_tile_size(genes)

@@ -57,11 +57,11 @@ def prepare_page(
     counts = pd.DataFrame(steps, columns=["Step", "Count"])
     sections.append(Table("Counts at each filter", "skipped.tsv names each row.", counts))
     headlines = {
-        "Donors": "samples",
-        "Phenotypes": "phenotypes",
-        "Groups": "groups",
-        "Covariates": "covariates",
-        "Variants behind the PCs": "variants_pruned_in",
+        "donors": "samples",
+        "phenotypes": "phenotypes",
+        "groups": "groups",
+        "covariates": "covariates",
+        "variants behind the PCs": "variants_pruned_in",
     }
     shown = {label: summary[key] for label, key in headlines.items() if key in summary}
     return Page("Phenotypes and covariates for QTL mapping", shown, sections)
