@@ -41,7 +41,9 @@ def draw_logo(axes: "Axes", heights: Floats) -> None:
             glyph = _glyph(letters[base])
             corner = (position - _LETTER_WIDTH / 2, bottom)
             paths.append(
-                Path(glyph.vertices * np.array([_LETTER_WIDTH, abs(height)]) + corner, glyph.codes)
+                Path(
+                    np.multiply(glyph.vertices, (_LETTER_WIDTH, abs(height))) + corner, glyph.codes
+                )
             )
             colours.append(_COLOURS[letters[base]])
     axes.add_collection(PathCollection(paths, facecolors=colours, linewidths=0), autolim=False)
@@ -68,6 +70,8 @@ def _glyph(letter: str) -> "Path":
     from matplotlib.path import Path
     from matplotlib.textpath import TextPath
 
-    text = TextPath((0, 0), letter, size=1, prop=FontProperties("DejaVu Sans", weight="bold"))
+    text = TextPath(
+        (0, 0), letter, size=1, prop=FontProperties(family="DejaVu Sans", weight="bold")
+    )
     box = text.get_extents()
     return Path((np.asarray(text.vertices) - box.min) / box.size, text.codes)

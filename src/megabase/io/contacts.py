@@ -13,9 +13,21 @@ from megabase.io.headers import simplified
 from megabase.io.intervals import interval_cells
 from megabase.io.numbers import parse_numbers
 from megabase.io.positions import parse_spans
-from megabase.io.tables import Source, describe
+from megabase.io.tables import Source, as_path, describe
+from megabase.io.text import file_kind, open_bytes
 
 _VALUE_NAMES = ("contact", "hiccontact", "balanced", "observed", "count", "score")
+
+
+def count_contacts(source: Source) -> int:
+    """About how many rows there are, without holding them; 0 for Parquet or a workbook."""
+    if isinstance(source, pd.DataFrame):
+        return len(source)
+    path = as_path(source, "contacts")
+    if file_kind(path) != "text":
+        return 0
+    with open_bytes(path) as stream:
+        return sum(block.count(b"\n") for block in iter(lambda: stream.read(1 << 22), b""))
 
 
 def read_contacts(source: Source) -> tuple[pd.DataFrame, pd.DataFrame]:

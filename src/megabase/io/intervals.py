@@ -131,7 +131,9 @@ def _text_cells(path: Path) -> _Cells:
             header, lines, numbers = first, lines[1:], numbers[1:]
         elif remarks:
             above = _split(pa.array([remarks[-1].lstrip("# ")]), separator)[0].as_py()
-            is_named = len(above) == len(first) and _HEADER_NAMES.get(simplified(above[0]))
+            # BEDPE's header starts with chr1, and so may a row that was commented out.
+            label = simplified(above[0]).removesuffix("1" if _is_header(above) else "")
+            is_named = len(above) == len(first) and label in _HEADER_NAMES
             header = above if is_named else None
         require(len(lines) > 0, f"{path} has a header but no rows. Check the step that made it.")
         width = len(_split(lines[:1], separator)[0])

@@ -23,7 +23,7 @@ def parse_offsets(offsets: str) -> list[tuple[int, int]]:
 
 def start_sites(features: pd.DataFrame) -> Integers:
     """The edge at which each gene or transcript begins: its end on the minus strand."""
-    return np.where(features["strand"] == "-", features["end"], features["start"])
+    return np.asarray(features["end"].where(features["strand"] == "-", features["start"]))
 
 
 def best_label(features: pd.DataFrame, names: Collection[str]) -> str:

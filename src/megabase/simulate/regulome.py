@@ -13,11 +13,14 @@ from megabase.io.browser_files import write_bed
 from megabase.io.writing import write_table
 
 _CHROMOSOMES, _GENE_SPACING, _MOTIF_WIDTH, _PEAK_REACH = 6, 20_000, 12, 150
-# Each gene's elements, by their distance downstream of its start. The last is not its own.
-_PLACES = {"promoter": 0, "enhancer": -4000, "insulator": 7000, "bystander": 9000}
+# Each gene's elements, and the range of their distance downstream of its start.
+_PLACES = {
+    "promoter": (0, 1),
+    "enhancer": (-9000, -1400),
+    "insulator": (1500, 5000),
+    "bystander": (6000, 9000),
+}
 _LETTERS = np.frombuffer(b"ACGT", np.uint8)
-REWIRED = "TF01"
-"""The regulator that drives its targets in the treated samples only."""
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,6 @@ class Regulome:
     """chrom, tss, strand and regulator, by symbol."""
     elements: pd.DataFrame
     """chrom, centre, kind and gene. Promoters and enhancers hold a site of the gene's regulator."""
-    activity: pd.DataFrame
-    """Elements × samples: the signal of their peaks."""
 
 
 def simulate_regulome(
@@ -39,8 +40,8 @@ def simulate_regulome(
     """Write genome.fa, genes.gtf, motifs.jaspar, peaks/, marks/, blacklist.bed, expression.tsv,
     samples.tsv, covariates.tsv, gene_sets.gmt and truth.tsv.
 
-    Each gene follows its regulator and its enhancer. A batch shifts both genes and elements, and a
-    quarter of the genes have a closed site of another regulator beside the promoter.
+    Each gene follows its regulator and its enhancer, but TF01 acts in the treated samples only.
+    A batch shifts genes and elements, and a quarter of the promoters have a closed site nearby.
     """
     random = np.random.default_rng(seed)
     names = [f"TF{i + 1:02d}" for i in range(regulators)]
@@ -55,14 +56,15 @@ def simulate_regulome(
         },
         index=pd.Index([f"GENE{i + 1:04d}" for i in number], name="gene"),
     )
+    places = {kind: signs * random.integers(*bounds, genes) for kind, bounds in _PLACES.items()}
     elements = pd.concat(
-        table[["chrom"]].assign(centre=table["tss"] + signs * place, kind=kind)
-        for kind, place in _PLACES.items()
+        table[["chrom"]].assign(centre=table["tss"] + place, kind=kind)
+        for kind, place in places.items()
     ).reset_index()
     words = random.integers(4, size=(regulators, _MOTIF_WIDTH))
-    _write_text(folder / "motifs.jaspar", _jaspar(names, words))
-    _write_text(folder / "genome.fa", _genome(table, signs, words, drivers, random))
-    _write_text(folder / "genes.gtf", _gtf(table))
+    write_lines(folder / "motifs.jaspar", _jaspar(names, words))
+    write_lines(folder / "genome.fa", _genome(table, places["enhancer"], words, drivers, random))
+    write_lines(folder / "genes.gtf", gtf_lines(table))
     sheet = pd.DataFrame(
         {
             "group": np.where(np.arange(samples) < samples // 2, "control", "treated"),
@@ -81,8 +83,8 @@ def simulate_regulome(
     members = {f"{name}_targets": table.index[table["regulator"] == name] for name in names}
     members |= {f"random_{i + 1}": random.permutation(table.index)[:30] for i in range(10)}
     sets = ("\t".join([name, "simulated", *own]) for name, own in members.items())
-    _write_text(folder / "gene_sets.gmt", sets)
-    return Regulome(folder, table, elements, activity)
+    write_lines(folder / "gene_sets.gmt", sets)
+    return Regulome(folder, table, elements)
 
 
 def _measurements(
@@ -105,18 +107,19 @@ def _measurements(
 
 
 def _genome(
-    genes: pd.DataFrame, signs: Array, words: Array, drivers: Array, random: np.random.Generator
+    genes: pd.DataFrame, enhancers: Array, words: Array, drivers: Array, random: np.random.Generator
 ) -> Iterable[str]:
     for chrom in genes["chrom"].unique():
         rows = np.flatnonzero(genes["chrom"] == chrom)
         bases = random.integers(4, size=(len(rows) + 1) * _GENE_SPACING, dtype=np.uint8)
         for row, tss in zip(rows, genes["tss"].to_numpy()[rows], strict=True):
-            planted = {-60: drivers[row], _PLACES["enhancer"]: drivers[row]}
+            sign = 1 if genes["strand"].iat[row] == "+" else -1
+            planted = {-60 * sign: drivers[row], enhancers[row]: drivers[row]}
             if row % 4 == 0:
-                planted[-700] = random.integers(len(words))
+                planted[-700 * sign] = random.integers(len(words))
             for place, regulator in planted.items():
-                word, start = words[regulator], tss + signs[row] * place
-                bases[start : start + len(word)] = word if signs[row] > 0 else 3 - word[::-1]
+                word, start = words[regulator], tss + place
+                bases[start : start + len(word)] = word if sign > 0 else 3 - word[::-1]
         yield f">{chrom}"
         yield b"\n".join(_LETTERS[bases].view("S80").tolist()).decode()
 
@@ -130,9 +133,11 @@ def _jaspar(names: list[str], words: Array) -> Iterable[str]:
             yield f"{letter} [ {' '.join(f'{count:3d}' for count in counts)} ]"
 
 
-def _gtf(genes: pd.DataFrame) -> Iterable[str]:
-    for number, (symbol, chrom, tss, strand, _) in enumerate(genes.itertuples(), start=1):
-        start, end = (tss + 1, tss + 3000) if strand == "+" else (tss - 2999, tss)
+def gtf_lines(genes: pd.DataFrame) -> Iterable[str]:
+    """A line for each gene of a table of chrom, tss and strand, by symbol."""
+    genes = genes[["chrom", "tss", "strand"]]
+    for number, (symbol, chrom, tss, strand) in enumerate(genes.itertuples(), start=1):
+        start, end = (tss + 1, tss + 3000) if strand == "+" else (max(tss - 2999, 1), tss)
         names = f'gene_id "SIMG{number:05d}"; gene_name "{symbol}"; gene_type "protein_coding";'
         yield f"{chrom}\tsimulated\tgene\t{start}\t{end}\t.\t{strand}\t.\t{names}"
 
@@ -156,6 +161,6 @@ def _write_peaks(
     write_bed(wide.loc[elements["kind"] == "bystander"].head(5), folder / "blacklist.bed")
 
 
-def _write_text(path: Path, lines: Iterable[str]) -> None:
+def write_lines(path: Path, lines: Iterable[str]) -> None:
     with whole(path) as partial:
         partial.write_text("\n".join(lines) + "\n", encoding="utf-8")

@@ -44,9 +44,9 @@ def motifs_page(
 
     def degrees(figure: "Figure") -> None:
         each = prior["gene"].value_counts().to_numpy()
-        largest = each.max(initial=1)
+        step = each.max(initial=1) // 40 + 1
         axes = figure.subplots()
-        axes.hist(each, bins=np.arange(-0.5, largest + largest // 40 + 1, largest // 40 + 1))
+        axes.hist(each, np.arange(-0.5, each.max(initial=1) + step, step).tolist(), rwidth=0.9)
         axes.set(xlabel="Regulators with a site", ylabel="Genes or named regions")
 
     sections: list[Plot | Table] = [

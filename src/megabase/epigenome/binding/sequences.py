@@ -48,6 +48,7 @@ def stage_sequences(
     size = 0
 
     def flush() -> None:
+        run.require_memory(10 * batch_bases, "Reading the genome")
         number = len(staged.batches)
         bases = run.stage(f"bases-{number}", np.concatenate(waiting))
         staged.batches.append(Batch(bases, run.stage(f"pieces-{number}", np.array(rows)), size))

@@ -119,7 +119,7 @@ class ScanUnit:
     def _edges(self, starts: Integers, ends: Integers, regulators: Integers) -> Integers:
         """target × the number of regulators + regulator, wherever a site overlaps a target."""
         targets = self.plan.array("targets")
-        edges = [np.empty(0, np.int64)]
+        edges: list[Integers] = [np.empty(0, np.int64)]
         if len(starts):
             targets = targets[:, (targets[1] > starts[0]) & (targets[0] < ends.max())]
             pairs = np.cumsum(np.diff(np.searchsorted(starts, targets[:2]), axis=0))

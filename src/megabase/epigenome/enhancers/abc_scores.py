@@ -41,7 +41,7 @@ class Model:
             own, elements = expand(first[block], last[block])
             genes = block[own]
             products = self.activity[elements] * self.contacts(genes, elements)
-            totals = np.bincount(own, products, len(block))
+            totals = np.bincount(own, products, len(block)).astype(np.float64)
             passes = (products >= threshold * totals[own]) & (products > 0)
             kept = passes & ~self.loci.is_promoter[elements]
             kept |= self.loci.is_own_promoter(genes, elements) | (threshold == 0)

@@ -16,11 +16,11 @@ _LARGEST_LOG = 100
 
 def checked_activity(matrix: Matrix, values: str) -> tuple[Matrix, str]:
     """The rows and columns that have values, and their kind: 'counts', 'linear' or 'log'."""
-    blank = np.isnan(matrix.values).all(axis=1)
+    blank = np.asarray(np.isnan(matrix.values).all(axis=1))
     require(not blank.all(), f"{matrix.name} has no values. Check the step that made it.")
     note_dropped("element", f"no value in {matrix.name}", matrix.features.index[blank])
     matrix = matrix.rows(~blank)
-    is_negative = np.nanmin(matrix.values) < 0
+    is_negative = bool(np.nanmin(matrix.values) < 0)
     if values == "auto":
         is_whole = (matrix.values == np.floor(matrix.values)).all()
         values = "log" if is_negative else "counts" if is_whole else "linear"

@@ -11,14 +11,16 @@ from megabase.core.arrays import Booleans, Floats, Integers
 from megabase.core.errors import plural, require
 from megabase.core.notices import notify
 from megabase.epigenome.enhancers.loci import Loci
-from megabase.io.contacts import read_contacts
+from megabase.io.contacts import count_contacts, read_contacts
 from megabase.io.tables import Source
+from megabase.runtime.run import Run
 from megabase.stats.genome_line import CHROMOSOME_SPAN, no_chromosome, on_line, overlapping_pairs
 
 # The ABC pipeline's fit to Hi-C averaged over human cell types, in bins of 5 kb.
 GAMMA = 1.024238616787792
 _LOG_SCALE, _BIN_BASES = 5.9594510043736655, 5000
 _PSEUDOCOUNT_BASES = 1e6
+_BYTES_A_CONTACT = 500
 
 
 def power_law(distances: Floats, gamma: float) -> Floats:
@@ -55,8 +57,10 @@ def _too_close(
     return np.asarray((distances < _BIN_BASES) | (share_anchor[genes, elements] > 0))
 
 
-def read_measured(source: Source, loci: Loci, window: int, gamma: float) -> Measured:
+def read_measured(run: Run, source: Source, loci: Loci, window: int, gamma: float) -> Measured:
     """Join the table's anchors to the genes' first bases and the elements' middles."""
+    advice = "keep only the contacts within --window of a gene"
+    run.require_memory(_BYTES_A_CONTACT * count_contacts(source), "The contact table", advice)
     sides = read_contacts(source)
     name = sides[0].attrs["name"]
     both = pd.concat([side.astype({"chrom": str}) for side in sides], ignore_index=True)

@@ -145,7 +145,9 @@ def links(
             )
         model = correlations = None
         if method != "correlation":
-            measured = None if contacts is None else read_measured(contacts, loci, window, gamma)
+            measured = (
+                None if contacts is None else read_measured(run, contacts, loci, window, gamma)
+            )
             each = mean_activity(signal, kind, mean)[loci.elements["row"]]
             model = Model(loci, each, window, gamma, measured)
         if rna is not None and method != "abc":

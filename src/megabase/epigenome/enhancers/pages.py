@@ -99,7 +99,7 @@ def _distance_histogram(
     groups = [name for name in colours if (table[by] == name).any()]
     axes.hist(
         [bases[table[by] == name] for name in groups],
-        bins=np.geomspace(bases.min() / 1.1, bases.max() * 1.1, 40).tolist(),
+        bins=np.geomspace(min(bases.min() / 1.1, 1e3), max(bases.max() * 1.1, 1e4), 40).tolist(),
         stacked=True,
         color=[colours[name] for name in groups],
         label=[labels.get(name, name) for name in groups],

@@ -20,7 +20,5 @@ def run(folder: Path, options: RunOptions) -> dict[str, Path]:
         **own,
     ).prior
     real = len(prior.astype(str).merge(planted.genes.reset_index(), on=["gene", "regulator"]))
-    say(
-        f"The prior has {real} of the {len(planted.genes)} real edges, and {len(prior) - real} others."
-    )
+    say(f"{real} of the prior's {len(prior)} edges are among the {len(planted.genes)} real ones.")
     return {"Motif sites and prior": folder / "motifs" / REPORT}
