@@ -462,7 +462,7 @@ class TestPlink:
             (".pvar", b"\tG\tC\n", b"\tG", "line 7: 4 columns where 5"),
             (".pvar", b"\tREF", b"", "line 1: the header lacks REF"),
             (".psam", b"NA\n", b"", r"lists 4 samples, but set\.v1\.pgen holds 5"),
-            (".psam", "é".encode(), b"\xe9", "line 5: this is not UTF-8"),
+            (".pvar", b"rs2", b"rs\xe9", "line 7: this is not UTF-8"),
             (".pgen", b"\x6c\x1b", b"ch", "not a PLINK genotype file"),
         ],
     )

@@ -9,6 +9,10 @@ import pandas as pd
 from megabase.core.errors import InputError, examples, plural, require
 from megabase.core.notices import note_dropped, notify
 from megabase.io.duplicates import resolve_duplicates
+from megabase.io.headers import is_id_label
+from megabase.io.ids import match_ids
+from megabase.io.matrices import without_total
+from megabase.io.numbers import mostly_numbers
 from megabase.io.tables import (
     Source,
     describe,
@@ -17,6 +21,7 @@ from megabase.io.tables import (
     read_table,
     require_filled,
     to_numbers,
+    without_row_numbers,
 )
 
 _SCORES = ("t", "stat", "statistic", "score", "f", "log_fc", "log2FoldChange")
@@ -44,30 +49,40 @@ def read_ranking(
     name = describe(source, "results")
     if isinstance(source, pd.Series):
         source = pd.DataFrame({"id": source.index, "score": source.to_numpy()})
-    table = _one_contrast(read_table(source, what="results", header=None), contrast, name)
+    table = without_row_numbers(read_table(source, what="results", header=None))
+    table = _one_contrast(table, contrast, name)
     require(table.shape[1] > 1, f"{name} has one column. It needs gene IDs and a score for each.")
+    gene = _gene_column(table)
     if table.shape[1] == 2 and rank_by is None:
-        score = table.columns[1]
+        score = table.columns[1 - gene]
     else:
         score = _score_column(table, rank_by, name)
-    require_filled(table, table.columns[0])
-    ids = pd.Index(table.iloc[:, 0].to_numpy(), dtype=str)
+    require_filled(table, table.columns[gene])
+    ids = pd.Index(table.iloc[:, gene].to_numpy(), dtype=str)
     genes = pd.DataFrame({"score": to_numbers(table, score)}, index=ids)
     if rate := find_column(table, *_RATES, required=False):
         genes["fdr"] = to_numbers(table, rate)
     genes = resolve_duplicates(genes, duplicates, name=name, noun="gene")
+    genes = genes.loc[without_total(genes[["score"]], name).index]
     note_dropped("gene", f"no score in {name}", genes.index[genes["score"].isna()])
     genes = genes.dropna(subset="score").sort_index()
     require(len(genes) > 1, f"{name} has fewer than two genes with a score. Check the file.")
     if id_map is not None:
-        pairs = read_pairs(id_map, what="ID map", known_keys=set(ids))
-        genes = _renamed(genes, pairs.set_index("key")["value"])
+        genes = _renamed(genes, _mapped(genes.index, id_map, name))
     elif symbol := find_column(table, *_SYMBOLS, required=False):
         symbols = table[symbol].set_axis(ids)[~ids.duplicated()]
         if symbols.isin(known).sum() > ids.isin(known).sum():
             notify(f"Matched the gene sets to the column {symbol!r} of {name}.")
             genes = _renamed(genes, symbols)
     return Ranking(name, genes.sort_index().sort_values("score", ascending=False, kind="stable"))
+
+
+def _gene_column(table: pd.DataFrame) -> int:
+    """The first column, unless that holds measurements and another is named as IDs are."""
+    first = table.iloc[:1000, 0]
+    if is_id_label(table.columns[0]) or not mostly_numbers(first) or first.str.isdecimal().all():
+        return 0
+    return next((i for i, name in enumerate(table.columns) if is_id_label(name)), 0)
 
 
 def _one_contrast(table: pd.DataFrame, contrast: str | None, name: str) -> pd.DataFrame:
@@ -95,6 +110,21 @@ def _score_column(table: pd.DataFrame, rank_by: str | None, name: str) -> str:
     if found != "t":
         notify(f"Ranked the genes by {found!r}. --rank-by names another column.")
     return found
+
+
+def _mapped(ids: pd.Index, id_map: Source, name: str) -> pd.Series:
+    """The map's name for each ID that it has, whatever the versions of the IDs."""
+    known = {*ids, *ids.str.replace(r"\.\d+$", "", regex=True)}
+    pairs = read_pairs(id_map, what="ID map", known_keys=known)
+    own, theirs = match_ids(
+        ids,
+        pairs["key"],
+        noun="feature",
+        left_name=name,
+        right_name=describe(id_map, "ID map"),
+        report=False,
+    )
+    return pd.Series(pairs["value"].to_numpy()[theirs], ids[own])
 
 
 def _renamed(genes: pd.DataFrame, names: pd.Series) -> pd.DataFrame:

@@ -99,6 +99,7 @@ def _parse(layout: Layout, leading: int, rows: list[Row], texts: list[str]) -> F
     def place(position: int) -> str:
         row, column = divmod(position, width)
         named = f" ({layout.names[leading + column]!r})" if layout.names else ""
-        return f"{layout.name}, line {rows[row][0]}, column {leading + column + 1}{named}"
+        number = layout.column_number(leading + column)
+        return f"{layout.name}, line {rows[row][0]}, column {number}{named}"
 
     return parse_numbers(text.split("\n")[:-1], place, decimal_comma=layout.decimal_comma)

@@ -41,7 +41,7 @@ def read_hdf5(path: Path, layer: str | None) -> Parts:
             return _read_tenx(file, path)
     except InputError:
         raise
-    except (OSError, KeyError, ValueError) as error:
+    except (OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
         raise InputError(
             f"{path} is cut off or damaged ({error}). Copy or make it again."
         ) from error

@@ -8,14 +8,21 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from megabase.core.arrays import Floats
 from megabase.core.errors import examples, plural, require, require_choice
 from megabase.core.notices import note_dropped, notify
 from megabase.core.progress import progress
 from megabase.io.duplicates import resolve_duplicates
 from megabase.io.fingerprints import files_of
-from megabase.io.headers import looks_like_header, simplified
+from megabase.io.headers import (
+    are_column_numbers,
+    is_default_name,
+    is_id_label,
+    looks_like_header,
+    simplified,
+)
 from megabase.io.layout import open_table
-from megabase.io.matrices import LENGTHS, read_annotated_matrix
+from megabase.io.matrices import LENGTHS, read_annotated_matrix, without_total
 from megabase.io.numbers import MISSING_NUMBER, is_number
 from megabase.io.tables import (
     Source,
@@ -24,6 +31,7 @@ from megabase.io.tables import (
     read_table,
     require_filled,
     to_numbers,
+    without_row_numbers,
 )
 from megabase.io.text import file_kind
 
@@ -33,11 +41,12 @@ _GDC_COLUMNS = ("unstranded", "stranded_first", "stranded_second")
 _ESTIMATES = ("numreads", "est_counts", "expected_count")
 _TALLIES = r"__\w+|N_(?:unmapped|multimapping|noFeature|ambiguous)"
 _SUFFIXES = re.compile(
-    r"(?:[._-]?ReadsPerGene|[._-](?:gz|tsv|txt|csv|tab|out|sf|counts?|htseq|results|genes|"
+    r"(?:[._-]?ReadsPerGene|[._-](?:gz|tsv|txt|csv|xlsx|parquet|tab|out|sf|counts?|htseq|results|genes|"
     r"featureCounts|rna_seq|augmented_star_gene_counts|star_gene_counts))+$",
     re.IGNORECASE,
 )
 _STRANDED_RATIO = 5
+_ROWS_LOOKED_AT = 1000
 
 
 def read_counts(
@@ -65,7 +74,23 @@ def read_counts(
             features = features.assign(length=values[column])
             values = values.drop(columns=column)
     require(values.size > 0, f"{describe(listed[0], 'matrix')} has no counts. Check the file.")
+    if _seem_grouped(values.iloc[:_ROWS_LOOKED_AT].to_numpy()):
+        notify(
+            f"{describe(listed[0], 'matrix')}: numbers such as 1.234 were read as fractions, but "
+            "seem to have a thousands separator. If so, save the file again without one."
+        )
     return values, features
+
+
+def _seem_grouped(values: Floats) -> bool:
+    """Whether whole numbers stop at 999, and the others are small and have three decimals."""
+    if not (values < 1000).all():
+        return False
+    is_whole = values == np.floor(values)
+    whole, others = values[is_whole], values[~is_whole]
+    if min(len(whole), len(others)) == 0 or others.min() < 1 or whole.max() < 100:
+        return False
+    return bool((others.round(3) == others).all() and np.median(others) < np.median(whole))
 
 
 def _sample_names(sources: Sequence[object]) -> list[str]:
@@ -79,18 +104,27 @@ def _sample_names(sources: Sequence[object]) -> list[str]:
 
 
 def _is_header(first: list[str], below: Sequence[list[str]]) -> bool:
-    """A first row with a missing count is still a row, and is refused as one."""
+    """A first row whose count is missing or a word is still a row, and is refused as one."""
+    if not first or is_id_label(first[0]) or are_column_numbers(first, below):
+        return True
+    if len(first) > 1 and all(map(is_default_name, first)):
+        return not is_number(first[-1])
+    # IDs nearly always hold a digit, and the names of their column seldom do.
+    if len(first) == 1 or (len(first) == 2 and any(map(str.isdigit, first[0]))):
+        return False
     is_count = is_number(first[-1]) or first[-1] in MISSING_NUMBER
     return not is_count or looks_like_header(first, below)
 
 
 def _holds_one_sample(path: Path) -> bool:
-    if file_kind(path) != "text":
+    if file_kind(path) == "parquet":
         return False
     with open_table(path, _is_header) as layout:
         if layout.names is not None:
             names = {name.lower() for name in layout.names}
             return not names.isdisjoint((_GDC_COLUMNS[0], *_ESTIMATES))
+        if not layout.sample:
+            return False
         is_star = layout.width == 4 and layout.sample[0][0] == "N_unmapped"
         between = layout.sample[0][1 : layout.width - 1]
         is_htseq = layout.width > 1 and not any(map(is_number, between))
@@ -102,7 +136,7 @@ def _read_one(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     if not (isinstance(source, Path) and _holds_one_sample(source)):
         return read_annotated_matrix(source, what="matrix", duplicates=duplicates)
-    table = read_table(source, what="counts", header=_is_header)
+    table = without_row_numbers(read_table(source, what="counts", header=_is_header))
     first = table.columns[0]
     require_filled(table, first)
     ids = pd.Index(table[first].to_numpy(), dtype=str)
@@ -114,7 +148,8 @@ def _read_one(
     counts = to_numbers(table, _count_column(table, strand), allow_missing=False)
     values = pd.DataFrame({sample: counts}, index=ids)
     values = resolve_duplicates(values, duplicates, name=str(source), noun="row")
-    return values, features[~ids.duplicated()]
+    values = without_total(values, str(source))
+    return values, features[~ids.duplicated()].loc[values.index]
 
 
 def _count_column(table: pd.DataFrame, strand: str) -> str | int:
@@ -123,7 +158,7 @@ def _count_column(table: pd.DataFrame, strand: str) -> str | int:
         if estimate := find_column(table, *_ESTIMATES, required=False):
             return estimate
         columns = [find_column(table, name) for name in _GDC_COLUMNS]
-    elif table.iloc[0, 0] != "N_unmapped":
+    elif table.shape[1] != 4 or table.iloc[0, 0] != "N_unmapped":
         return int(table.columns[-1])
     genes = table[~table.iloc[:, 0].str.fullmatch(_TALLIES)]
     totals = {s: np.nansum(to_numbers(genes, c)) for s, c in zip(STRANDS, columns, strict=True)}

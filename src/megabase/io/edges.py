@@ -15,16 +15,16 @@ import pyarrow.csv
 from megabase.core.arrays import Floats, Integers
 from megabase.core.errors import InputError, plural, require
 from megabase.io.frames import as_text, has_labels, read_parquet
-from megabase.io.headers import Row, is_id_label, simplified, words_over_numbers
+from megabase.io.headers import Row, are_column_numbers, words_over_numbers
 from megabase.io.layout import Layout, open_table
+from megabase.io.lists import is_heading, read_list
 from megabase.io.numbers import parse_numbers
-from megabase.io.tables import Source, as_path, describe, read_table
+from megabase.io.tables import Source, as_path, describe
 from megabase.io.text import file_kind, open_bytes
 
 Names: TypeAlias = Source | pd.Series | Sequence[str]
 
 _BLOCK_BYTES, _BYTES_PER_THREAD, _BLOCK_ROWS = 16 << 20, 4 << 20, 100_000
-_LIST_LABELS = {"mir", "mirs", "mirna", "mirnas", "regulator", "regulators", "tf", "x"}
 
 
 class EdgeBlock(NamedTuple):
@@ -83,7 +83,10 @@ def read_edges(source: Source, *, what: str) -> Edges:
 
 
 def _is_header(first: list[str], below: Sequence[list[str]]) -> bool:
-    if any(row[:1] == first[:1] for row in below):
+    if are_column_numbers(first, below):
+        return True
+    names = {name for row in below for name in row[:2]}
+    if any(row[:1] == first[:1] for row in below) or names.issuperset(first[:2]):
         return False  # A first edge with a bad weight must not pass for a header.
     # Only the last column tells: gene IDs may be numbers too.
     return bool(words_over_numbers(first[-2:], [row[len(first) - 2 :] for row in below]))
@@ -186,12 +189,13 @@ def read_names(source: Names, *, what: str, known: Collection[str]) -> list[str]
     """The distinct names in a list, or in a file with one on each line and perhaps a heading."""
     if not isinstance(source, str | os.PathLike | pd.DataFrame):
         return list(dict.fromkeys(as_text(pd.Index(list(source), dtype=object))))
-    table = read_table(source, what=what, header=False)
+    name, rows = describe(source, what), read_list(source, what=what)
     require(
-        table.shape[1] == 1,
-        f"{describe(source, what)} has {table.shape[1]} columns. Give one name on each line.",
+        1 in (len(rows), len(rows[0])),
+        f"{name} has {len(rows[0])} columns. Give one name on each line.",
     )
-    names = [name for name in table[0] if name]
-    if names[0] not in known and (is_id_label(names[0]) or simplified(names[0]) in _LIST_LABELS):
+    names = [cell for row in rows for cell in row if cell]
+    if names and names[0] not in known and is_heading(names[0]):
         names = names[1:]
+    require(bool(names), f"{name} has no names. Give one on each line.")
     return list(dict.fromkeys(names))

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 from megabase.core.errors import require
+from megabase.io.lists import read_list
 from megabase.io.splitting import split
 from megabase.io.tables import as_path
 from megabase.io.text import file_kind, read_lines
+from megabase.io.workbooks import workbook_lines
 
 GeneSets: TypeAlias = str | os.PathLike[str] | Mapping[str, Iterable[str]]
 
@@ -17,12 +19,19 @@ def read_gene_sets(source: GeneSets) -> dict[str, list[str]]:
     if isinstance(source, Mapping):
         return {str(name): list(dict.fromkeys(map(str, genes))) for name, genes in source.items()}
     path = as_path(source, "gene sets")
-    require(file_kind(path) == "text", f"{path} is not text. Give a GMT file.")
+    kind = file_kind(path)
+    require(kind != "parquet", f"{path} is not text. Give a GMT file.")
+    lines = [
+        (number, line)
+        for number, line in (read_lines(path) if kind == "text" else workbook_lines(path))
+        if line.strip(' \t,;"') and not line.startswith("#")
+    ]
+    # A spreadsheet may have saved the file with another separator.
+    marks = (mark for mark in "\t;," if all(mark in line for _, line in lines))
+    separator = "\t" if any("\t" in line for _, line in lines) else next(marks, "\t")
     sets: dict[str, list[str]] = {}
-    for number, line in read_lines(path):
-        if not line.strip() or line.startswith("#"):
-            continue
-        cells = split(line, "\t")
+    for number, line in lines:
+        cells = split(line, separator)
         require(
             len(cells) > 1 and cells[0] != "",
             f"{path}, line {number}: not a gene set. A GMT line has a name, a description and the "
@@ -38,10 +47,8 @@ def read_gene_sets(source: GeneSets) -> dict[str, list[str]]:
 
 
 def read_gene_list(source: str | os.PathLike[str] | Iterable[str]) -> list[str]:
-    """The distinct genes at the start of a file's lines."""
+    """The distinct genes in a table's first column, or on a file's only line."""
     if isinstance(source, str | os.PathLike):
-        path = as_path(source, "gene list")
-        require(file_kind(path) == "text", f"{path} is not text. Give one gene on each line.")
-        lines = (line.replace(",", "\t") for _, line in read_lines(path))
-        source = [split(line, "\t")[0] for line in lines if not line.startswith("#")]
+        rows = read_list(source, what="gene list")
+        source = rows[0] if len(rows) == 1 else [row[0] for row in rows]
     return [gene for gene in dict.fromkeys(map(str, source)) if gene]

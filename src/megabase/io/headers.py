@@ -17,6 +17,9 @@ _ID_LABEL = re.compile(
     r"(sample|subject|donor|patient|individual|participant|gene|feature|phenotype|probe|"
     r"transcript|variant|covariate|variable|genotype)?(id|name|symbol)?s?|[fi]id|chr|chrom(osome)?"
 )
+# What R, pandas and spreadsheets call a column that has no name.
+_DEFAULT_NAME = re.compile(r"|x|[vx]\d|column\d|unnamed:\d|\d")
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 _COLUMNS_LOOKED_AT = 200
 
 
@@ -40,21 +43,60 @@ def is_id_label(name: object) -> bool:
     return label != "s" and _ID_LABEL.fullmatch(label) is not None
 
 
+def is_default_name(name: object) -> bool:
+    """Whether a program made up this column name: 'x', 'V1', '0', 'Unnamed: 0' or nothing."""
+    return _DEFAULT_NAME.fullmatch(simplified(name)) is not None
+
+
+def are_row_numbers(names: Sequence[object], rows: Sequence[Sequence[str]]) -> bool:
+    """Whether the first column only numbers the rows, as R and pandas do, and IDs come second.
+
+    Entrez IDs are whole numbers too, so numbers that do not count up need more evidence.
+    """
+    if len(names) < 2 or names[0] not in ("", "Unnamed: 0", "...1") or not rows:
+        return False
+    numbers, second = ([row[column] for row in rows] for column in (0, 1))
+    if not all(map(str.isdecimal, numbers)):
+        return False
+    label = simplified(names[1])
+    is_named = label != "" and is_id_label(label)
+    if numbers in ([str(start + i) for i in range(len(rows))] for start in (0, 1)):
+        return is_named or not (mostly_numbers(second) or MISSING_NUMBER.issuperset(second))
+    return is_named and not label.endswith(("symbol", "name"))
+
+
 def words_over_numbers(first: list[str], below: Sequence[list[str]]) -> bool | None:
     """Whether the row has words where the rows below have numbers; None if they have none."""
     words = [
-        not is_number(cell)
+        not (is_number(cell) or _SPREADSHEET_ERROR.fullmatch(cell))
         for column, cell in enumerate(first[:_COLUMNS_LOOKED_AT])
         if column
         and cell not in MISSING_NUMBER
         and mostly_numbers(row[column] for row in below if column < len(row))
     ]
+    if sum(words) == 1 and _is_like_the_ids(first[0], below):
+        return False  # A first row with one bad value must not pass for a header.
     return 2 * sum(words) >= len(words) if words else None
+
+
+def _is_like_the_ids(cell: str, below: Sequence[list[str]]) -> bool:
+    """Whether the cell differs from most first cells below only in its digits, as ENSG IDs do."""
+    shape, *others = (re.sub(r"\d+", "0", text) for text in (cell, *(r[0] for r in below if r)))
+    return "0" in shape and not is_default_name(cell) and 2 * others.count(shape) > len(others)
 
 
 def looks_like_header(first: list[str], below: Sequence[list[str]]) -> bool:
     """Whether the row names the columns below it."""
-    return is_id_label(first[0]) or bool(words_over_numbers(first, below))
+    is_named = is_id_label(first[0]) or are_column_numbers(first, below)
+    return is_named or bool(words_over_numbers(first, below))
+
+
+def are_column_numbers(first: list[str], below: Sequence[list[str]]) -> bool:
+    """Whether the row is the 0, 1, 2 ... that pandas writes above columns without names."""
+    numbers = first[first[:1] == [""] :]
+    if len(numbers) < 2 or any(cell != str(i) for i, cell in enumerate(numbers)):
+        return False
+    return first[0] == "" or not mostly_numbers(row[0] for row in below)
 
 
 def find_top(rows: Sequence[Row], name: str, header: bool | HeaderTest) -> Top:
@@ -70,6 +112,9 @@ def find_top(rows: Sequence[Row], name: str, header: bool | HeaderTest) -> Top:
             _report_titles(name, body[:titles])
             names = trimmed(rows[at - 1][1])
             return Top(names, len(names), at)
+        if at and _is_short_bed_header(rows[at - 1][1], body[titles]):
+            _report_titles(name, body[:titles])
+            return Top(["", *rows[at - 1][1]], len(body[titles]), at)
     titles = _count_titles([rows[i] for i in plain], full, name, header is True)
     _report_titles(name, body[:titles])
     cells, below = body[titles], body[titles + 1 :]
@@ -94,6 +139,12 @@ def _is_commented_header(cells: list[str], body: list[list[str]]) -> bool:
         return not is_id_label(body[0][0])
     is_remark = names[0] == "#" or names[0].startswith("# ")
     return not is_remark and not looks_like_header(body[0], body[1:])
+
+
+def _is_short_bed_header(cells: list[str], below: list[str]) -> bool:
+    """R's write.table puts row numbers under no name, also in front of '#chr'."""
+    is_short = len(cells) == len(below) - 1 and below[0].isdecimal()
+    return is_short and cells[0].lower().startswith("#chr")
 
 
 def _first_full_row(body: list[list[str]]) -> int:

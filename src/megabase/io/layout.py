@@ -1,16 +1,16 @@
 """An open table: its layout, found from its first lines, and its rows, read once."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 
 from megabase.core.errors import InputError, plural
 from megabase.io.headers import HeaderTest, Row, Top, find_top
 from megabase.io.numbers import uses_decimal_comma
-from megabase.io.splitting import find_separator, records, split, trimmed
+from megabase.io.splitting import SPACES, find_separator, joined, records, split, trimmed
 from megabase.io.text import Line, file_kind, read_lines
 from megabase.io.workbooks import workbook_lines
 
@@ -33,6 +33,26 @@ class Layout:
     lines: Iterator[Line]
     # What a GCT file declares: rows, samples and, in version 1.3, row and column annotations.
     gct_sizes: tuple[int, ...] = ()
+    # Where each column is in the file, if only some were picked.
+    origins: Sequence[int] = ()
+
+    def column_number(self, column: int) -> int:
+        """The column's place in the file, from 1."""
+        return (self.origins[column] if self.origins else column) + 1
+
+    def picked(self, columns: Sequence[int]) -> "Layout":
+        """The table with only these columns, in this order."""
+        if list(columns) == list(range(self.width)):
+            return self
+        return replace(
+            self,
+            separator="\t",
+            names=self.names and [self.names[column] for column in columns],
+            width=len(columns),
+            sample=[[cells[column] for column in columns] for cells in self.sample],
+            lines=((n, joined([cells[column] for column in columns])) for n, cells in self.rows()),
+            origins=columns,
+        )
 
     def cells(self, number: int, line: str) -> list[str] | None:
         """The line's `width` cells, or None for a comment."""
@@ -64,10 +84,12 @@ def open_table(path: Path, header: bool | HeaderTest) -> Iterator[Layout]:
     """Open a text file or a workbook, and find its layout."""
     is_workbook = file_kind(path) == "workbook"
     with closing(workbook_lines(path) if is_workbook else read_lines(path)) as lines:
-        yield _find_layout(records(lines, str(path)), str(path), header)
+        yield _find_layout(records(lines, str(path)), str(path), header, is_workbook)
 
 
-def _find_layout(lines: Iterator[Line], name: str, header: bool | HeaderTest) -> Layout:
+def _find_layout(
+    lines: Iterator[Line], name: str, header: bool | HeaderTest, is_workbook: bool
+) -> Layout:
     head = _head(lines)
     declared = _SEPARATOR_LINE.fullmatch(head[0][1]) if head else None
     if declared:
@@ -76,7 +98,7 @@ def _find_layout(lines: Iterator[Line], name: str, header: bool | HeaderTest) ->
         raise InputError(f"{name} is empty. Check the step that made it.")
     sizes: tuple[int, ...] = ()
     if len(head) > 2 and _GCT_LINE.fullmatch(head[0][1]):
-        sizes = tuple(int(size) for size in re.findall(r"\d+", head[1][1]))
+        sizes = tuple(int(size) for size in re.findall(r"\d{1,18}", head[1][1]))
         if len(sizes) not in (2, 4):
             raise InputError(
                 f"{name}, line {head[1][0]}: a GCT file gives its numbers of rows and samples "
@@ -86,6 +108,8 @@ def _find_layout(lines: Iterator[Line], name: str, header: bool | HeaderTest) ->
     texts = [line for _, line in head]
     plain = [line for line in texts if not line.startswith("#")] or texts
     separator = declared[1] if declared else find_separator(plain)
+    if is_workbook and separator == SPACES:
+        separator = "\t"  # One column, with spaces in its cells.
     rows = [(number, split(line, separator)) for number, line in head]
     if sizes:
         top = Top(trimmed(rows[0][1]), len(trimmed(rows[0][1])), 1)

@@ -10,12 +10,15 @@ import pandas as pd
 from megabase.core.arrays import Floats
 from megabase.core.errors import examples, require
 from megabase.io.blocks import read_numbers
+from megabase.io.headers import are_row_numbers
 from megabase.io.layout import Layout, open_table
 from megabase.io.matrices import read_matrix
 from megabase.io.tables import Source, as_path, describe
 from megabase.io.text import file_kind
 
-_INTRON = re.compile(r"^(?P<chrom>.+):(?P<start>\d+):(?P<end>\d+):(?P<cluster>clu_[^:]+)$")
+_INTRON = re.compile(
+    r"^(?P<chrom>.+):(?P<start>[0-9]{1,15}):(?P<end>[0-9]{1,15}):(?P<cluster>clu_[^:]+)$"
+)
 _VALUES_AT_ONCE = 1 << 21
 
 
@@ -37,7 +40,7 @@ def is_leafcutter(source: Source) -> bool:
         return False
     else:
         with open_table(path, True) as layout:
-            first = [cells[0] for cells in layout.sample[:1]]
+            first = [cells[0] for cells in _from_the_ids(layout).sample[:1]]
     return any(_INTRON.match(str(cell)) for cell in first)
 
 
@@ -48,7 +51,7 @@ def read_leafcutter(source: Source) -> IntronCounts:
         reads = read_matrix(source, what="matrix")
     else:
         with open_table(as_path(source, "matrix"), True) as layout:
-            reads, totals = _read_text(layout)
+            reads, totals = _read_text(_from_the_ids(layout))
     for noun, ids in (("intron", reads.index), ("sample", reads.columns)):
         repeated = ids[ids.duplicated()]
         require(ids.is_unique, f"{name} repeats the {noun} {examples(repeated)}. Keep one of each.")
@@ -69,17 +72,23 @@ def read_leafcutter(source: Source) -> IntronCounts:
     return IntronCounts(introns.astype({"start": np.int64, "end": np.int64}), reads, totals)
 
 
+def _from_the_ids(layout: Layout) -> Layout:
+    return layout.picked(range(are_row_numbers(layout.names or [], layout.sample), layout.width))
+
+
 def _read_text(layout: Layout) -> tuple[pd.DataFrame, pd.DataFrame | None]:
     first, *samples = layout.names or [""]
     require(
         not _INTRON.match(first) and bool(samples),
         f"{layout.name} needs a header of sample IDs and a column for each. Add them.",
     )
+    require(bool(layout.sample), f"{layout.name} has no whole rows. The file may be cut off.")
     step = 2 if "/" in layout.sample[0][1] else 1
     if step == 2:  # Each fraction is read as two cells.
         layout = replace(
             layout,
             names=[first, *(sample for sample in samples for _ in range(2))],
+            origins=(),
             width=1 + 2 * len(samples),
             lines=((n, _split_fractions(line, layout.separator)) for n, line in layout.lines),
         )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice, takewhile
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +16,28 @@ from megabase.core.notices import note_dropped
 from megabase.io.blocks import read_numbers
 from megabase.io.duplicates import DUPLICATES, resolve_duplicates
 from megabase.io.frames import as_text, has_labels, read_parquet
-from megabase.io.headers import is_id_label, looks_like_header, simplified
+from megabase.io.headers import (
+    are_row_numbers,
+    is_default_name,
+    is_id_label,
+    looks_like_header,
+    simplified,
+)
 from megabase.io.layout import open_table
 from megabase.io.numbers import MISSING_NUMBER, is_number, mostly_numbers, parse_numbers
 from megabase.io.tables import Source, as_path, describe
 from megabase.io.text import file_kind
 
 _CHROMOSOME = {"chr", "chrom", "chromosome", "seqnames", "seqname", "contig"}
-_FEATURE_COUNTS = ["chr", "start", "end", "strand", "length"]
 LENGTHS = ("length", "genelength")
 SYMBOLS = ("symbol", "genesymbol", "genename", "hugosymbol", "description")
-_ANNOTATIONS = {*LENGTHS, *SYMBOLS, "entrezgeneid", "genetype", "genebiotype"}
+_ENTREZ = ("entrez", "entrezid", "entrezgene", "entrezgeneid")
+_ANNOTATIONS = {*LENGTHS, *SYMBOLS, *_ENTREZ, "genetype", "genebiotype"}
+_POSITIONS = {*_CHROMOSOME, "start", "end", "strand", "startposition", "endposition"}
+# These could end a sample's ID, so they mark an annotation only where the column holds text.
+_TEXT_ANNOTATIONS = ("gene", "id", "ids", "id(s)", "name", "symbol", "type", "remarks", "notes")
+_FEATURE_LABELS = {"type", "mutationtype", "channel", "context", "hugosymbol", "ensemblgeneid"}
+_ROWS_LOOKED_AT = 60
 
 
 @dataclass(frozen=True)
@@ -53,7 +64,7 @@ def read_matrix(
     """
     require_choice("--duplicates", duplicates, DUPLICATES)
     name = describe(source, what)
-    return _without_total(_labelled(_read(source, what, header, prefix), name, duplicates), name)
+    return without_total(_labelled(_read(source, what, header, prefix), name, duplicates), name)
 
 
 def read_annotated_matrix(
@@ -63,7 +74,7 @@ def read_annotated_matrix(
     require_choice("--duplicates", duplicates, DUPLICATES)
     name = describe(source, what)
     matrix = _read(source, what, True)
-    values = _without_total(_labelled(matrix, name, duplicates), name)
+    values = without_total(_labelled(matrix, name, duplicates), name)
     features = pd.DataFrame(index=_feature_ids(matrix))
     for column, cells in enumerate(matrix.labels[1:], 1):
         label = simplified(matrix.names[column])
@@ -93,7 +104,7 @@ def read_bed_matrix(
         f"{name} has no positions: its columns start with {examples(matrix.names, 4)}. "
         "Give a BED file whose columns are #chr, start, end, the ID, then the samples.",
     )
-    return None, _without_total(_labelled(matrix, name, duplicates), name)
+    return None, without_total(_labelled(matrix, name, duplicates), name)
 
 
 def _read(source: Any, what: str, header: bool | None, prefix: str = "") -> _Matrix:
@@ -118,15 +129,34 @@ def _are_strands(cells: Iterable[object]) -> bool:
     return bool(found) and found <= {"+", "-"}
 
 
-def _count_leading(names: Sequence[str], sample: Sequence[list[str]]) -> int:
-    """How many columns come before the first sample."""
-    known = [simplified(name) for name in names[:6]]
-    if _is_bed(names):
-        is_stranded = _are_strands(row[5] for row in sample if len(row) > 5)
-        return 6 if is_stranded or known[5:] == ["strand"] else 4
-    if known[1:] == _FEATURE_COUNTS:
-        return 6
-    return 1 + len(list(takewhile(_ANNOTATIONS.__contains__, known[1:])))
+def _arrange(names: Sequence[str], top: Callable[[int], list[str]]) -> tuple[list[int], list[int]]:
+    """The columns of IDs and annotations, and those of samples. `top` gives a column's top."""
+    rows = list(zip(top(0), top(1), strict=True)) if len(names) > 2 else []
+    columns = range(are_row_numbers(names, rows), len(names))
+    if _is_bed(names[columns.start :]):
+        has_six = len(columns) > 5 and (
+            _are_strands(top(columns[5])) or simplified(names[columns[5]]) == "strand"
+        )
+        return list(columns[: 6 if has_six else 4]), list(columns[6 if has_six else 4 :])
+    first = columns.start
+    # If the first column could be a sample, text further on may be the real IDs.
+    starts_with_ids = is_id_label(names[first]) or not mostly_numbers(top(first))
+    simple = [simplified(name) for name in names]
+    # Without a chromosome, 'start' and 'end' may be time points.
+    known = _ANNOTATIONS if _CHROMOSOME.isdisjoint(simple) else _ANNOTATIONS | _POSITIONS
+    labels: list[int] = [first]
+    samples: list[int] = []
+    for column in columns[1:]:
+        label = simple[column]
+        is_annotation = label in known or (
+            label.endswith(_TEXT_ANNOTATIONS) and _is_text(top(column))
+        )
+        (labels if is_annotation and (starts_with_ids or not samples) else samples).append(column)
+    return labels, samples
+
+
+def _is_text(cells: list[str]) -> bool:
+    return not (any(map(is_number, cells)) or MISSING_NUMBER.issuperset(cells))
 
 
 def _has_header(path: Path, first: list[str], below: Sequence[list[str]]) -> bool:
@@ -149,13 +179,16 @@ def _has_header(path: Path, first: list[str], below: Sequence[list[str]]) -> boo
 def _from_text(path: Path, header: bool | None, prefix: str) -> _Matrix:
     with open_table(path, partial(_has_header, path) if header is None else header) as layout:
         names = layout.names or ["", *(f"{prefix}{i}" for i in range(1, layout.width))]
-        leading = _count_leading(names, layout.sample)
-        sizes = layout.gct_sizes
-        if sizes:
+        if sizes := layout.gct_sizes:
             annotations, annotation_rows = sizes[2:] or (1, 0)
             leading = 1 + annotations
             list(islice(layout.lines, annotation_rows))
-        _check_samples(layout.name, names, leading)
+        else:
+            sample = layout.sample
+            labels, samples = _arrange(names, lambda column: [cells[column] for cells in sample])
+            leading, layout = len(labels), layout.picked(labels + samples)
+            names = [names[column] for column in labels + samples]
+        _check_samples(layout.name, names, leading, layout.column_number)
         if layout.names and not sizes:
             _check_header(layout.name, names, layout.sample)
         rows, values = read_numbers(layout, leading)
@@ -169,11 +202,11 @@ def _from_text(path: Path, header: bool | None, prefix: str) -> _Matrix:
         names,
         [[cells[column] for _, cells in rows] for column in range(leading)],
         values,
-        lambda row, column: f"{path}, line {rows[row][0]}, column {column + 1}",
+        lambda row, column: f"{path}, line {rows[row][0]}, column {layout.column_number(column)}",
     )
 
 
-def _check_samples(name: str, names: list[str], leading: int) -> None:
+def _check_samples(name: str, names: list[str], leading: int, number: Callable[[int], int]) -> None:
     require(
         len(names) > leading,
         f"{name} has no columns of samples, only {examples(names, 6)}. "
@@ -181,7 +214,7 @@ def _check_samples(name: str, names: list[str], leading: int) -> None:
     )
     if "" in names[leading:]:
         raise InputError(
-            f"{name}, column {names.index('', leading) + 1}: the header has no sample ID here. "
+            f"{name}, column {number(names.index('', leading))}: the header has no sample ID here. "
             "Name or remove the column."
         )
 
@@ -190,7 +223,12 @@ def _check_header(name: str, names: list[str], sample: list[list[str]]) -> None:
     """Refuse a first row of values, which would otherwise be lost as the samples' names."""
     if looks_like_header(names, sample) or not mostly_numbers(names[1:]):
         return
-    are_ids = all(cell.isdigit() or not is_number(cell) for cell in names[1:])
+    if simplified(names[0]) in _FEATURE_LABELS:
+        return
+    # Samples may be numbered, but a first cell with a digit is a feature's ID, not a label.
+    are_ids = all(cell.isdigit() or not is_number(cell) for cell in names[1:]) and (
+        is_default_name(names[0]) or not any(map(str.isdigit, names[0]))
+    )
     require(
         are_ids and len(set(names[1:])) == len(names) - 1,
         f"{name} seems to have no header: its first row starts with {examples(names, 4)}. "
@@ -201,29 +239,35 @@ def _check_header(name: str, names: list[str], sample: list[list[str]]) -> None:
 def _from_frame(frame: pd.DataFrame, name: str) -> _Matrix:
     require(frame.shape[1] > 0, f"{name} has no columns. Check the step that made it.")
     names = as_text(frame.columns)
-    labels = [as_text(frame.index)]
     starts_with_ids = frame.dtypes.iloc[0].kind not in "fiub" or is_id_label(names[0])
+    starts_with_ids |= names[0] == "Unnamed: 0"
     index_at: int | None = 0 if has_labels(frame) or not starts_with_ids else None
     if _is_bed(names):
         holds_ids = frame.dtypes.iloc[3].kind not in "fiub" or is_id_label(names[3])
         ids_left_out = not holds_ids or (len(names) > 4 and _are_strands(frame.iloc[:60, 4]))
         index_at = 3 if has_labels(frame) and ids_left_out else None
-    top = [as_text(column) for _, column in frame.iloc[:60, :6].items()]
+    origins: list[int] = list(range(frame.shape[1]))
     if index_at is not None:
+        origins.insert(index_at, -1)
         names.insert(index_at, "" if frame.index.name is None else str(frame.index.name))
-        top.insert(index_at, labels[0][:60])
-    leading = _count_leading(names, [list(row) for row in zip(*top, strict=True)])
-    _check_samples(name, names, leading)
-    taken = leading - (index_at is not None)
-    columns = [as_text(column) for _, column in frame.iloc[:, :taken].items()]
-    if index_at is not None:
-        columns.insert(index_at, labels[0])
+
+    def text(column: int, rows: int | None = None) -> list[str]:
+        origin = origins[column]
+        return as_text(frame.index[:rows] if origin < 0 else frame.iloc[:rows, origin])
+
+    labels, samples = _arrange(names, partial(text, rows=_ROWS_LOOKED_AT))
+    order = labels + samples
+    names = [names[column] for column in order]
+    _check_samples(name, names, len(labels), lambda column: order[column] + 1)
 
     def place(row: int, column: int) -> str:
         return f"{name}, row {row + 1}, column {names[column]!r}"
 
-    values = _frame_values(frame.iloc[:, taken:], lambda row, column: place(row, leading + column))
-    return _Matrix(names, columns, values, place)
+    own = [origins[column] for column in samples]
+    is_run = own[-1] - own[0] + 1 == len(own)  # A slice is no copy.
+    numbers = frame.iloc[:, own[0] : own[-1] + 1] if is_run else frame.iloc[:, own]
+    values = _frame_values(numbers, lambda row, column: place(row, len(labels) + column))
+    return _Matrix(names, [text(column) for column in labels], values, place)
 
 
 def _frame_values(frame: pd.DataFrame, place: Callable[[int, int], str]) -> Floats:
@@ -269,7 +313,7 @@ def _labelled(matrix: _Matrix, name: str, duplicates: str) -> pd.DataFrame:
     return resolve_duplicates(frame, duplicates, name=name, noun="row")
 
 
-def _without_total(frame: pd.DataFrame, name: str) -> pd.DataFrame:
+def without_total(frame: pd.DataFrame, name: str) -> pd.DataFrame:
     """Leave out a spreadsheet's last row of column sums."""
     if simplified(frame.index[-1]) not in ("total", "totals", "sum", "grandtotal"):
         return frame

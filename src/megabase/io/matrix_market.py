@@ -15,10 +15,13 @@ from megabase.core.arrays import Array
 from megabase.core.errors import InputError, examples, plural, require
 from megabase.core.notices import notify
 from megabase.io.cells_hdf5 import Parts, index_type
-from megabase.io.text import open_bytes, read_lines
+from megabase.io.lists import is_heading, read_list
+from megabase.io.text import open_bytes
 
 _MATRIX = re.compile(r"(.*?)(?:matrix)?\.mtx(?:\.\w+)?", re.IGNORECASE)
 _BYTES_AT_ONCE = 1 << 23
+# Limits on what a first line may claim, so that a damaged one cannot ask for all memory.
+_MOST_ENTRIES_A_BYTE, _MOST_EMPTY = 1000, 100_000
 _TYPES = {"row": pa.int64(), "column": pa.int64(), "value": pa.float32()}
 
 
@@ -59,16 +62,24 @@ def read_market(path: Path) -> Parts:
     genes, cells = _read_list(gene_file), _read_list(cell_file)
     with open_bytes(file) as stream:
         shape, count, line = _read_head(stream, file)
-        listed = [len(labels) if labels else None for labels in (genes, cells)]
-        fits = [
-            all(n in (None, size) for n, size in zip(listed, sizes, strict=True))
-            for sizes in (shape, shape[::-1])
-        ]
+        if not any(_fits(genes, cells, shape)):
+            genes, cells = (_without_heading(labels, shape) for labels in (genes, cells))
+        fits, listed = _fits(genes, cells, shape), {len(genes), len(cells)}
         require(
             any(fits),
             f"{file} has {shape[0]:,} rows and {shape[1]:,} columns, but the lists beside it have "
             f"{plural(len(genes), 'gene')} and {plural(len(cells), 'cell')}. Use the files of one "
-            "run, with no header lines.",
+            "run.",
+        )
+        require(
+            count <= _MOST_ENTRIES_A_BYTE * file.stat().st_size,
+            f"{file}, line {line}: declares {count:,} entries, far more than the file can hold. "
+            "It may be cut off: copy or make it again.",
+        )
+        require(
+            all(size in listed or size <= _MOST_EMPTY + 10 * count for size in shape),
+            f"{file}, line {line}: declares {shape[0]:,} rows and {shape[1]:,} columns for "
+            f"{count:,} entries. If that is right, put features.tsv and barcodes.tsv beside it.",
         )
         matrix = _gather(_entries(stream, file, line, shape), shape, count, int(fits[0]), file)
     if not (genes and cells):
@@ -87,13 +98,20 @@ def read_market(path: Path) -> Parts:
 
 
 def _read_list(path: Path | None) -> list[list[str]]:
-    if path is None:
-        return []
-    separator = "," if ".csv" in path.suffixes else "\t"
-    lines = (line for _, line in read_lines(path) if line.strip())
-    rows = [[cell.strip().strip('"') for cell in line.split(separator)] for line in lines]
-    require(bool(rows), f"{path} is empty. Check the step that made it.")
-    return rows
+    return [] if path is None else read_list(path, what="list")
+
+
+def _without_heading(rows: list[list[str]], shape: tuple[int, int]) -> list[list[str]]:
+    has_heading = len(rows) - 1 in shape and any(map(is_heading, rows[0]))
+    return rows[1:] if has_heading else rows
+
+
+def _fits(genes: list[list[str]], cells: list[list[str]], shape: tuple[int, int]) -> list[bool]:
+    """Whether the lists that there are fit the matrix as genes × cells, and as cells × genes."""
+    return [
+        len(genes) in (0, rows) and len(cells) in (0, columns)
+        for rows, columns in (shape, shape[::-1])
+    ]
 
 
 def _read_head(stream: Any, path: Path) -> tuple[tuple[int, int], int, int]:
@@ -109,7 +127,7 @@ def _read_head(stream: Any, path: Path) -> tuple[tuple[int, int], int, int]:
         if line.strip() and not line.startswith(b"%"):
             sizes = line.split()
             require(
-                len(sizes) == 3 and all(size.isdigit() for size in sizes),
+                len(sizes) == 3 and all(size.isdigit() and len(size) < 19 for size in sizes),
                 f"{path}, line {number}: expected the numbers of rows, columns and entries.",
             )
             return (int(sizes[0]), int(sizes[1])), int(sizes[2]), number

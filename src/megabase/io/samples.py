@@ -1,5 +1,6 @@
 """Tables of variables by sample (covariates, sample sheets), either way up."""
 
+import re
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -13,10 +14,11 @@ from megabase.io.duplicates import DUPLICATES, resolve_duplicates
 from megabase.io.frames import has_labels
 from megabase.io.headers import is_id_label, simplified, words_over_numbers
 from megabase.io.numbers import MISSING_TEXT, mostly_numbers, parse_numbers
-from megabase.io.tables import Source, describe, locate, read_table
+from megabase.io.tables import Source, describe, locate, read_table, without_row_numbers
 
 _PLINK_PEDIGREE = ("fid", "sid", "pat", "mat")
 _PLINK_MISSING = -9
+_PADDED_ID, _PADDED_CODE = re.compile(r"0\d+"), re.compile(r"0\d{3,}")
 
 
 def read_sample_table(
@@ -38,6 +40,8 @@ def read_sample_table(
         if not has_labels(source) and _index_has_ids(source, known):
             source = source.set_axis(source.index.astype(str))
     table = read_table(source, what=what, header=partial(_has_header, known))
+    if _shared(table.columns[2:], known) > max(_shared(table.iloc[:, 0], known), 1):
+        table = without_row_numbers(table)
     cells = table.to_numpy(dtype=object)
     names = [label if isinstance(label, str) else "" for label in table.columns]
     id_column = _id_column(names, cells, known)
@@ -47,7 +51,7 @@ def read_sample_table(
             f"{name} has none of the samples ({examples(samples)}). Its first column has "
             f"{examples(cells[:, 0])}"
             + (f" and its header has {examples(names)}" if any(names) else "")
-            + ". Use the same sample IDs in both."
+            + ". Use the same sample IDs in both; a matrix has its samples in columns."
         )
     is_sideways = in_header > in_rows or (in_header == in_rows and names[id_column] in known)
     rows, columns = np.indices(cells.shape)
@@ -68,7 +72,13 @@ def read_sample_table(
     require(bool(labels), f"{name} has sample IDs but no variables. Add a column for each.")
     labels = _named(labels, what, name)
     variables = {
-        label: _typed(table, cells, row, column, is_text=label in categories)
+        label: _typed(
+            table,
+            cells,
+            row,
+            column,
+            is_text=label in categories or _are_codes(label, cells[row, column]),
+        )
         for label, row, column in zip(labels, rows, columns, strict=True)
     }
     if not is_sideways and simplified(names[id_column]) == "iid":
@@ -142,6 +152,12 @@ def _named(labels: list[str], what: str, name: str) -> list[str]:
         "Rename or remove all but one of each.",
     )
     return list(named)
+
+
+def _are_codes(label: str, values: Sequence[str]) -> bool:
+    """Whether digits are IDs, such as a donor's 01005, which would lose its zero as a number."""
+    padded = _PADDED_ID if is_id_label(label) else _PADDED_CODE
+    return any(map(padded.fullmatch, values))
 
 
 def _typed(table: pd.DataFrame, cells: Any, rows: Any, columns: Any, *, is_text: bool) -> Any:

@@ -14,6 +14,7 @@ SPACES = " "
 
 _OPEN_QUOTE = re.compile(r'(?:^|[\t,;])"(?:[^"]|"")*$')
 _WORD = re.compile(r'"((?:[^"]|"")*)"(?!\S)|(\S+)')
+_BLANK = re.compile(r'[\s,;"]*')
 _LINES_IN_A_CELL = 100
 
 
@@ -32,6 +33,14 @@ def split(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
+def joined(cells: Sequence[str]) -> str:
+    """The cells as a tab-separated line that `split` takes apart again."""
+    text = "".join(cells)
+    if not text or text[0] == "#" or any(mark in text for mark in '\t\n"'):
+        cells = ['"' + cell.replace('"', '""') + '"' for cell in cells]
+    return "\t".join(cells)
+
+
 def trimmed(cells: list[str]) -> list[str]:
     """The cells up to the last one that holds anything."""
     end = len(cells)
@@ -43,7 +52,7 @@ def trimmed(cells: list[str]) -> list[str]:
 def records(lines: Iterator[Line], name: str) -> Iterator[Line]:
     """The lines that hold anything, joined where a quoted cell runs over a line end."""
     for number, line in lines:
-        if not line.strip(' \t,;"\xa0'):
+        if _BLANK.fullmatch(line):
             continue
         if '"' in line and line.count('"') % 2 and line[0] != "#" and _OPEN_QUOTE.search(line):
             for _, more in islice(lines, _LINES_IN_A_CELL):

@@ -13,7 +13,7 @@ from megabase.core.arrays import Floats
 from megabase.core.errors import InputError, examples, plural, require
 from megabase.core.notices import note_dropped, notify
 from megabase.io.frames import as_text, has_labels, read_parquet
-from megabase.io.headers import HeaderTest, looks_like_header, simplified
+from megabase.io.headers import HeaderTest, are_row_numbers, looks_like_header, simplified
 from megabase.io.layout import open_table
 from megabase.io.numbers import parse_numbers
 from megabase.io.text import file_kind
@@ -87,6 +87,12 @@ def _read_text(path: Path, header: bool | HeaderTest) -> pd.DataFrame:
         "offsets": tuple(offsets),
     }
     return table
+
+
+def without_row_numbers(table: pd.DataFrame) -> pd.DataFrame:
+    """A table from `read_table` that starts with IDs, less the row numbers of R and pandas."""
+    top = table.iloc[:60, :2].to_numpy().tolist()
+    return table.iloc[:, 1:] if are_row_numbers(list(table.columns), top) else table
 
 
 def locate(table: pd.DataFrame, position: int, column: Hashable) -> str:
@@ -180,7 +186,10 @@ def read_pairs(
         source = pd.DataFrame({"key": source.index, "value": source.to_numpy()})
     table = read_table(source, what=what, header=is_header)
     name = describe(source, what)
-    if table.shape[1] == 3 and table.columns[0] == "":
+    if len(table) <= 2 < table.shape[1] and (pairs := _on_its_side(source, what, known)):
+        pairs = pairs[is_header(pairs[0], pairs[1:]) :]
+        table = read_table(pd.DataFrame(pairs), what=what, header=False)
+    if table.shape[1] == 3 and table.columns[0] in ("", "Unnamed: 0"):
         table = table.iloc[:, 1:]  # Row names, as R and pandas write by default.
     require(
         table.shape[1] == 2,
@@ -203,6 +212,17 @@ def read_pairs(
         f"{examples(repeated)}. Keep one line for each.",
     )
     return table.set_axis(["key", "value"], axis=1)
+
+
+def _on_its_side(source: Source, what: str, known: set[str]) -> list[list[str]]:
+    """The pairs of a file of two rows, if one of them holds several of the IDs."""
+    if isinstance(source, pd.DataFrame):
+        return []
+    rows = read_table(source, what=what, header=lambda *_: False)
+    cells = ([] if rows.columns[0] == 0 else [list(rows.columns)]) + rows.to_numpy().tolist()
+    if len(cells) != 2 or max(len(known.intersection(row)) for row in cells) < 2:
+        return []
+    return [list(pair) for pair in zip(*cells, strict=True)]
 
 
 def _is_swapped(known: set[str], left: Iterable[str], right: Iterable[str]) -> bool:

@@ -7,11 +7,21 @@ import numpy as np
 import pandas as pd
 
 from megabase.core.errors import InputError, examples, plural, require
+from megabase.core.notices import notify
+from megabase.io.frames import read_parquet
+from megabase.io.headers import are_row_numbers
 from megabase.io.layout import open_table
 from megabase.io.matrices import read_matrix
-from megabase.io.tables import Source, as_path, describe, read_table, to_numbers
+from megabase.io.tables import (
+    Source,
+    as_path,
+    describe,
+    read_table,
+    to_numbers,
+    without_row_numbers,
+)
 from megabase.io.text import file_kind
-from megabase.signatures.channels import FAMILIES, FAMILY_OF, canonical_channels
+from megabase.signatures.channels import FAMILIES, FAMILY_OF, are_channels, canonical_channels
 
 # How PCAWG, ICAMS and COSMIC up to 3.0 spread a label over several columns, and how to join it.
 _SPLIT_LABELS = (
@@ -31,7 +41,7 @@ def read_counts(source: Source, *, what: str = "counts matrix") -> pd.DataFrame:
     name = describe(source, what)
     matrix = _read_split(source, what)
     if matrix is None:
-        matrix = read_matrix(source, what=what)
+        matrix = _read_upright(source, what)
     bad = np.argwhere(~(matrix.to_numpy() >= 0))
     if len(bad):
         row, column = bad[0]
@@ -45,8 +55,6 @@ def read_counts(source: Source, *, what: str = "counts matrix") -> pd.DataFrame:
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     if channels is None:
-        if FAMILY_OF.keys() >= set(matrix.columns):
-            raise InputError(f"{name} has the channels in columns. Transpose it.")
         return matrix
     present = set(channels)
     matrix.index = pd.Index(channels, dtype=str)
@@ -125,12 +133,25 @@ def match_catalog(
     return pd.DataFrame(columns, index=signatures.columns)
 
 
+def _read_upright(source: Source, what: str) -> pd.DataFrame:
+    """The matrix with its channels in rows. sigminer and deconstructSigs put them in columns."""
+    try:
+        matrix = read_matrix(source, what=what)
+    except InputError as error:
+        # These commands have no --duplicates: which of two counts is meant is the user's to say.
+        raise InputError(re.sub(r", or give --duplicates[^.]*", "", str(error))) from None
+    if are_channels(matrix.columns) and not are_channels(matrix.index):
+        notify(f"{describe(source, what)} has the channels in columns, and was transposed.")
+        return matrix.T
+    return matrix
+
+
 def _read_split(source: Source, what: str) -> pd.DataFrame | None:
     """The matrix, if its labels take several columns."""
     first = "\t".join(_first_cells(source, what))
     for pattern, joined, width in _SPLIT_LABELS:
         if pattern.match(first):
-            table = read_table(source, what=what)
+            table = without_row_numbers(read_table(source, what=what))
             labels = [joined.format(*row) for row in table.iloc[:, :width].to_numpy()]
             values = {name: to_numbers(table, name) for name in table.columns[width:]}
             require(bool(values), f"{describe(source, what)} has labels but no columns of values.")
@@ -142,7 +163,10 @@ def _first_cells(source: Source, what: str) -> list[str]:
     if isinstance(source, pd.DataFrame):
         return [str(cell) for cell in source.iloc[:1, :4].to_numpy().ravel()]
     path = as_path(source, what)
-    if file_kind(path) == "parquet" or not path.is_file():
+    if file_kind(path) == "parquet":
+        return _first_cells(read_parquet(path), what)
+    if not path.is_file():
         return []
     with open_table(path, True) as layout:
-        return layout.sample[0][:4] if layout.sample else []
+        first = are_row_numbers(layout.names or [], layout.sample)
+        return layout.sample[0][first : first + 4] if layout.sample else []

@@ -35,7 +35,7 @@ CHANNEL_SETS = {
 # Against another build, about three quarters of the reference alleles differ.
 _MOST_MISMATCHES, _MOST_IN_A_SAMPLE, _ENOUGH_TO_JUDGE = 0.1, 0.5, 20
 _BYTES_A_VARIANT = 220
-_VARIANT_FILE = re.compile(r".*\.(vcf|maf)(\.(gz|bgz|bz2|xz|zst))?", re.IGNORECASE)
+_VARIANT_FILE = re.compile(r".*\.(vcf|bcf|maf)(\.(gz|bgz|bz2|xz|zst))?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def count(
     """Count somatic mutations in the channels of COSMIC and PCAWG (Alexandrov et al. 2020).
 
     Args:
-        variants: VCF or MAF files, folders of them, or DataFrames with a MAF's columns.
+        variants: VCF, BCF or MAF files, folders of them, or DataFrames with a MAF's columns.
         genome: FASTA or 2bit. Not needed for doublets, or for substitutions in a MAF that has a
             context column.
         channels: 'sbs96', 'sbs1536', 'dbs78', 'id83' or 'composite' (the last three together).
@@ -114,7 +114,7 @@ def _expanded(variants: Source | Sequence[Source]) -> list[Source]:
             continue
         path = as_path(source, "variants")
         files = [f for f in files_of(path) if f == path or _VARIANT_FILE.fullmatch(f.name)]
-        require(bool(files), f"{path} has no .vcf or .maf files. Name the files themselves.")
+        require(bool(files), f"{path} has no .vcf, .bcf or .maf files. Name the files themselves.")
         sources += files
     require(bool(sources), "Give at least one VCF or MAF.")
     return sources
@@ -140,8 +140,6 @@ def _read(
 ) -> None:
     names = _file_names(sources)
     renamed: dict[str, str] = {}
-    if sample_map is not None:
-        renamed = dict(read_pairs(sample_map, what="sample map", known_keys=names).to_numpy())
     files_with: Counter[str] = Counter()
     failed = 0
     with progress("Reading variants") as advance:
@@ -153,6 +151,11 @@ def _read(
                     f"{describe(source, 'variants')} has no context column (ref_context or "
                     "CONTEXT), so the bases beside each variant are unknown. Give --genome.",
                 )
+                if sample_map is not None and not renamed:
+                    # The first samples show which of the map's columns has the IDs.
+                    known = [*names, *calls.samples]
+                    pairs = read_pairs(sample_map, what="sample map", known_keys=known)
+                    renamed = dict(pairs.to_numpy())
                 only_passed = filters == "pass" or (filters == "auto" and not calls.is_maf)
                 failed += 0 if only_passed or filters == "all" else int((~calls.passed).sum())
                 store.add(

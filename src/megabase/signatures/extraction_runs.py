@@ -1,5 +1,6 @@
 """Restarts as work units, the choice among them, and the stability of signatures across them."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -86,7 +87,7 @@ def restart_seed(seed: int, index: int) -> int:
 def read_sweep(source: Source, base: Settings) -> tuple[pd.DataFrame, dict[str, Settings]]:
     """A parameter file as text, and each row's settings by label. Empty cells keep `base`'s."""
     table, name = read_table(source, what="parameter file"), describe(source, "parameter file")
-    columns = {str(column).lower().replace("-", "_"): column for column in table.columns}
+    columns = {re.sub(r"[\s.-]", "_", str(column).lower()): column for column in table.columns}
     unknown = [columns[c] for c in columns if c not in {*_SWEPT, "label", "beta"}]
     require(
         not columns.keys().isdisjoint(_SWEPT) and len(table) > 0,

@@ -21,8 +21,7 @@ class BcfSites:
         self.samples: list[str] = list(file.samples)
         self.place = "header"
 
-    def read(self, *, with_dosages: bool) -> Iterator[Site]:
-        """The records in file order."""
+    def _records(self) -> Iterator[Any]:
         for number in count(1):
             self.place = f"record {number}"
             try:
@@ -31,6 +30,20 @@ class BcfSites:
                 raise RecordError("the file is damaged or cut off here") from error
             if record is None:
                 return
+            yield record
+
+    def lines(self) -> Iterator[str]:
+        """The header and the records as the lines of a VCF."""
+        yield from self._file.raw_header.splitlines()
+        for record in self._records():
+            try:
+                yield str(record).rstrip("\n")
+            except Exception as error:  # cyvcf2 raises the base class.
+                raise RecordError("the record is damaged") from error
+
+    def read(self, *, with_dosages: bool) -> Iterator[Site]:
+        """The records in file order."""
+        for record in self._records():
             fields = record.FORMAT
             yield Site(
                 record.ID or ".",

@@ -14,7 +14,7 @@ from megabase.io.genotypes.blocks import write_blocks
 from megabase.io.genotypes.catalog import Catalog
 from megabase.io.genotypes.records import Record, gather_blocks
 from megabase.io.genotypes.staging import Staged, Staging, check_samples
-from megabase.io.genotypes.text import decode, open_bytes
+from megabase.io.text import read_lines
 
 _LIBRARY_ERRORS = (ValueError, RuntimeError, IndexError, OSError, OverflowError)
 
@@ -69,11 +69,7 @@ def _samples(file: Any, files: Sequence[Path], staging: Staging) -> list[str]:
 
 def _read_sample_file(path: Path) -> list[str]:
     """The individual IDs of an Oxford .sample file: ID_2 where there is one, else the first."""
-    with open_bytes(path) as file:
-        lines = [
-            (number, decode(line, path, number).split()) for number, line in enumerate(file, 1)
-        ]
-    rows = [(number, fields) for number, fields in lines if fields]
+    rows = [(number, fields) for number, line in read_lines(path) if (fields := line.split())]
     if len(rows) < 2 or rows[1][1][0] != "0":
         raise InputError(
             f"{path} does not start as a .sample file does, with a line of column names and a "

@@ -33,7 +33,7 @@ def chromosome_order(name: str) -> tuple[int, list[str | int], str]:
     bare = name.upper().removeprefix("CHR")
     if bare in _NAMED_CHROMOSOMES:
         return 1, [_NAMED_CHROMOSOMES.index(bare)], name
-    parts = re.split(r"(\d+)", bare)
+    parts = re.split(r"(\d{1,18})", bare)
     natural = [int(part) if index % 2 else part for index, part in enumerate(parts)]
     return 0 if bare.isdecimal() else 2, natural, name
 

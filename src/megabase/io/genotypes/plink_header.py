@@ -66,7 +66,10 @@ def _index_shows_dosages(file: BinaryIO, variants: int, control: int) -> bool:
     file.seek(8 * -(-variants // _INDEX_BLOCK), 1)
     for start in range(0, variants, _INDEX_BLOCK):
         count = min(_INDEX_BLOCK, variants - start)
-        if (np.frombuffer(file.read(count), np.uint8) & _DOSAGE_BITS).any():
+        types = np.frombuffer(file.read(count), np.uint8)
+        if (types & _DOSAGE_BITS).any():
             return True
+        if len(types) < count:
+            break  # Cut off, which the first read of a record reports.
         file.seek(count * other_bytes + (-(-count // 8) if control >> 6 == 3 else 0), 1)
     return False

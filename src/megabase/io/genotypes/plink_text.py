@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from megabase.core.errors import InputError, plural
 from megabase.io.genotypes.catalog import MAX_POSITION
 from megabase.io.genotypes.staging import VARIANT_SCHEMA, check_samples
 from megabase.io.genotypes.text import decode, open_bytes
+from megabase.io.text import read_lines
 
 _CHUNK_BYTES = 1 << 22
 _WANTED = ("ID", "CHROM", "POS", "REF", "ALT")
@@ -28,9 +30,9 @@ def read_samples(path: Path) -> list[str]:
     """The individual IDs (IID) of a .psam or .fam file."""
     samples: list[str] = []
     column, width = 1, 0
-    with open_bytes(path) as file:
-        for number, raw in enumerate(file.read().splitlines(), 1):
-            line = decode(raw, path, number).strip()
+    with closing(read_lines(path)) as lines:
+        for number, raw in lines:
+            line = raw.strip()
             fields = _sample_fields(line, width)
             if not fields:
                 continue
@@ -129,7 +131,7 @@ class _Layout:
             if len(fields) != len(self.columns):
                 raise _wrong_width(self.path, number, len(fields), len(self.columns))
             name, chrom, pos, ref, alt = (fields[place].strip(' "') for place in places)
-            if not (pos.isdecimal() and int(pos) <= MAX_POSITION):
+            if not (pos.isdecimal() and len(pos) < 19 and int(pos) <= MAX_POSITION):
                 raise InputError(
                     f"{self.path}, line {number}: the position {pos!r} is not a whole number of "
                     f"bases, 0 or more. {_REWRITE}"

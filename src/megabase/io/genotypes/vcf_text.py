@@ -82,7 +82,7 @@ class TextSites:
             chrom, pos, name, ref, alt = (field.strip().decode() for field in fixed[:5])
         except UnicodeDecodeError:
             raise RecordError("this is not UTF-8 text") from None
-        if not (pos.isdecimal() and int(pos) <= MAX_POSITION):
+        if not (pos.isdecimal() and len(pos) < 19 and int(pos) <= MAX_POSITION):
             raise RecordError(f"the position {pos!r} is not a whole number of bases, 0 or more")
         alts = [] if alt == "." else alt.split(",")
         calls, dosages = self._values(fixed[-1].strip().split(b":"), genotypes, with_dosages)

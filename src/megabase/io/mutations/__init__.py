@@ -1,4 +1,4 @@
-"""Somatic variant calls from VCF and MAF files, in blocks."""
+"""Somatic variant calls from VCF, BCF and MAF files, in blocks."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -6,6 +6,7 @@ from itertools import chain
 
 import pandas as pd
 
+from megabase.io.mutations.bcf import bcf_line_blocks, is_bcf
 from megabase.io.mutations.calls import Calls, file_stem
 from megabase.io.mutations.maf import is_plain_maf, maf_from_table, read_maf
 from megabase.io.mutations.vcf import is_vcf, read_vcf
@@ -16,7 +17,7 @@ __all__ = ["Calls", "file_stem", "read_calls"]
 
 
 def read_calls(source: Source, *, name: str) -> Iterator[Calls]:
-    """The calls of a VCF or a MAF, told apart by content. A DataFrame has a MAF's columns.
+    """The calls of a VCF, BCF or MAF, told apart by content. A DataFrame has a MAF's columns.
 
     `name` is the sample's where a VCF does not give one.
     """
@@ -24,7 +25,7 @@ def read_calls(source: Source, *, name: str) -> Iterator[Calls]:
         yield maf_from_table(source)
         return
     path = as_path(source, "variants")
-    with closing(read_line_blocks(path)) as blocks:
+    with closing(bcf_line_blocks(path) if is_bcf(path) else read_line_blocks(path)) as blocks:
         first = next(blocks, None)
         top = [] if first is None else first[1][:1000].to_pylist()
         if first is not None and is_vcf(top):

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from megabase.core.arrays import Booleans, Integers
 
 Blocks = Iterator[tuple[int, pa.Array]]
-_SUFFIXES = re.compile(r"(\.(vcf|maf|txt|tsv|gz|bgz|bz2|xz|zst))+$", re.IGNORECASE)
+_SUFFIXES = re.compile(r"(\.(vcf|bcf|maf|txt|tsv|gz|bgz|bz2|xz|zst))+$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)

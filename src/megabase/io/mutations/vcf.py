@@ -130,7 +130,8 @@ def _carriers(
         for index in set(genotype.strip('" ').replace("|", "/").split("/")) - {"0", ".", ""}:
             row, sample = np.divmod(np.flatnonzero(codes == code), count)
             row = rows[row]
-            allele = offsets[row] + (int(index) - 1 if index.isdecimal() else offsets[-1])
+            is_index = index.isdecimal() and len(index) < 6 and int(index) > 0
+            allele = offsets[row] + (int(index) - 1 if is_index else offsets[-1])
             for bad in row[allele >= offsets[row + 1]][:1]:
                 raise InputError(
                     f"{path}, line {numbers[bad]}: the genotype {genotype!r} names an allele "

@@ -1,0 +1,220 @@
+"""Whatever is done to a file, its parser gives a result or an InputError, in little memory."""
+
+import gzip
+import os
+import re
+import struct
+import tracemalloc
+from contextlib import suppress
+from functools import partial
+from itertools import count
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from megabase.core.errors import InputError
+from megabase.core.notices import journal
+from megabase.expression.rankings import read_ranking
+from megabase.io.cells import read_cells
+from megabase.io.counts import read_counts
+from megabase.io.edges import read_edges, read_names
+from megabase.io.gene_sets import read_gene_list, read_gene_sets
+from megabase.io.genome import read_chromosomes
+from megabase.io.genotypes import open_genotypes
+from megabase.io.genotypes.plink_header import read_header
+from megabase.io.genotypes.plink_text import read_samples, read_variants
+from megabase.io.gtf import read_gtf
+from megabase.io.intervals import read_intervals
+from megabase.io.leafcutter import read_leafcutter
+from megabase.io.matrices import read_bed_matrix, read_matrix
+from megabase.io.mutations import read_calls
+from megabase.io.mutations.genes import read_gene_calls
+from megabase.io.samples import read_sample_table
+from megabase.io.segments import read_segments
+from megabase.io.tables import read_pairs
+from megabase.signatures.catalog import read_catalog
+from megabase.signatures.extraction_runs import read_sweep
+from megabase.signatures.model import Settings
+
+EXAMPLES = int(os.environ.get("MEGABASE_EXAMPLES", "15"))
+MOST_BYTES = 64 << 20
+FOLDERS = count()
+
+
+def genotypes(path):
+    return open_genotypes(path, scratch=path.parent / str(next(FOLDERS)))
+
+
+def annotation(path):
+    found = read_gtf(path)
+    return found.transcripts, found.exon_lengths
+
+
+def cells(path):
+    return read_cells(path.replace(path.with_suffix(".mtx")))
+
+
+def cells_with_genes(path):
+    path.with_name("matrix.mtx").write_text(MARKET)
+    return read_cells(path.replace(path.with_name("features.tsv")).parent)
+
+
+def calls(path):
+    return list(read_calls(path, name="s"))
+
+
+def tabs(*lines):
+    return "".join("\t".join(line.split(" ")) + "\n" for line in lines)
+
+
+MARKET = "%%MatrixMarket matrix coordinate integer general\n3 2 3\n1 2 5\n3 1 7\n2 2 1\n"
+VCF = tabs(
+    "##fileformat=VCFv4.2",
+    "#CHROM POS ID REF ALT QUAL FILTER INFO FORMAT a b",
+    "1 5 . A C,T . PASS . GT 0/1 1|2",
+    "X 9 rs1 AT A . . . GT:DS 1:0.9 ./.:.",
+)
+MAF = tabs(
+    "Hugo_Symbol Chromosome Start_Position Reference_Allele Tumor_Seq_Allele2 Tumor_Sample_Barcode",
+    "TP53 17 5 A C a",
+    "KRAS 12 9 - TT b",
+)
+GTF = '1\tx\t{}\t5\t{}\t.\t-\t.\tgene_id "g"; transcript_id "t";\n'
+RANKING = {"rank_by": None, "contrast": None, "id_map": None, "known": (), "duplicates": "error"}
+PARSERS = {
+    "matrix": (partial(read_matrix, what="x", header=None), tabs("id a b", "g1 1.5 2", "g2 NA 3")),
+    "numbered rows": (partial(read_matrix, what="x"), '"";"id";"a"\n"1";"g";1,5\n"2";"h";2\n'),
+    "gct": (
+        partial(read_matrix, what="x"),
+        tabs("#1.3", "2 2 1 1", "id about a b", "sex na F M", "g x 1 2", "h y 3 4"),
+    ),
+    "bed matrix": (
+        partial(read_bed_matrix, what="x"),
+        tabs("#chr start end id gid strand a", "1 4 5 p g + 0.5", "2 6 7 q g - 1"),
+    ),
+    "sample table": (
+        partial(read_sample_table, what="x", samples=["a", "b"]),
+        tabs("FID IID age sex", "f a 30 F", "f b -9 M"),
+    ),
+    "sample table on its side": (
+        partial(read_sample_table, what="x", samples=["a", "b"]),
+        "id,a,b\nPC1,0.5,1\nsex,F,M\n",
+    ),
+    "pairs": (partial(read_pairs, what="x", known_keys=["a", "b"]), "id,group\na,1\nb,1\n"),
+    "htseq": (lambda path: read_counts([path]), tabs("g1 5", "g2 0", "__no_feature 9")),
+    "star": (lambda path: read_counts([path]), tabs("N_unmapped 9 9 9", "g1 5 1 4", "g2 0 0 0")),
+    "edges": (partial(read_edges, what="x"), tabs("tf gene weight", "A g1 1", "B g2 0.5")),
+    "names": (partial(read_names, what="x", known=["a"]), '"x"\n"1" "a"\n"2" "b"\n'),
+    "gene list": (read_gene_list, ",gene\n0,a\n1,b\n"),
+    "gene sets": (read_gene_sets, tabs("A about g1 g2", "B about g3")),
+    "ranking": (partial(read_ranking, **RANKING), tabs("gene t fdr", "g1 2.5 0.1", "g2 -1 0.5")),
+    "gtf": (annotation, GTF.format("gene", 90) + GTF.format("exon", 20)),
+    "gff3": (
+        annotation,
+        tabs(
+            "1 x gene 5 90 . + . ID=g",
+            "1 x mRNA 5 90 . + . ID=t;Parent=g",
+            "1 x exon 5 20 . + . Parent=t",
+        ),
+    ),
+    "intervals": (partial(read_intervals, what="x"), tabs("1 5 9 a 0 +", "2 7 30 b 1 -")),
+    "fasta": (lambda path: list(read_chromosomes(path, ["1", "X"])), ">chr1 a\nACgt\nNN\n>X\nA\n"),
+    "matrix market": (cells, MARKET),
+    "10x features": (cells_with_genes, tabs("g1 A Peaks", "g2 B Peaks", "g3 B Peaks")),
+    "leafcutter": (read_leafcutter, "chrom a b\n1:5:9:clu_1 1/3 0/0\n1:5:20:clu_1 2/3 0/0\n"),
+    "segments": (read_segments, tabs("ID chrom start end seg.mean", "a 1 1 9 0.5", "a 1 10 30 -1")),
+    "maf": (calls, MAF),
+    "genes of a maf": (read_gene_calls, MAF),
+    "somatic vcf": (calls, VCF),
+    "genotype vcf": (genotypes, VCF),
+    "pvar": (
+        lambda path: list(read_variants(path)),
+        tabs("#CHROM POS ID REF ALT", "1 5 rs1 A C", "2 9 . G T,A"),
+    ),
+    "psam": (read_samples, tabs("#FID IID SEX", "f a 1", "f b NA")),
+    "catalogue": (read_catalog, "Type,Subtype,SBS1\nC>A,ACA,0.25\nC>T,ACG,0.75\n"),
+    "parameter file": (
+        partial(read_sweep, base=Settings()),
+        tabs("K0 a b prior_on_W label", "5 10 None L1 one", "9 4 2.5 L2 two"),
+    ),
+}
+HUGE = [b"4000000000", b"1" + b"0" * 17, b"9" * 30, b"9" * 5000]
+PIECES = st.sampled_from(
+    [
+        *(b"", b"", b"\t", b"\n", b"\r", b" ", b",", b";", b'"', b"#", b"/", b":", b".", b"\0"),
+        *(b"0", b"-1", b"1.5", b"NA", b"inf", b"1e999", b"id", b"a", b"Total", b"\xff", *HUGE),
+        *(text.encode() for text in ("é", "²", "５", "\xa0", "\u2028", "\ufeff")),
+    ]
+)
+# Each edit replaces some words and separators, from a place on, by a piece.
+EDITS = st.lists(
+    st.tuples(st.integers(0, 200), st.sampled_from([0, 1, 1, 1, 2, 5, 200]), PIECES),
+    min_size=1,
+    max_size=4,
+)
+
+
+@pytest.fixture(scope="module", params=PARSERS)
+def parser(request, tmp_path_factory):
+    """A function of a file's content, and content that it reads."""
+    read, text = PARSERS[request.param]
+    path = tmp_path_factory.mktemp("parser") / "file"
+
+    def parse(content):
+        path.write_bytes(content)
+        with journal(quiet=True):
+            read(path)
+
+    parse(text.encode())
+    return parse, text.encode()
+
+
+@settings(
+    max_examples=EXAMPLES,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.differing_executors],
+)
+@given(edits=EDITS, is_packed=st.booleans())
+def test_edited_files_give_a_result_or_an_input_error(parser, edits, is_packed):
+    parse, content = parser
+    words = re.findall(rb"\w+|\W", content)
+    for place, length, piece in edits:
+        start = place % (len(words) + 1)
+        words[start : start + length] = [piece]
+    content = b"".join(words)
+    with suppress(InputError):
+        parse(gzip.compress(content) if is_packed else content)
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    try:
+        with suppress(InputError):
+            work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    "parser",
+    ["gct", "matrix market", "leafcutter", "somatic vcf", "genotype vcf", "pvar", "parameter file"],
+    indirect=True,
+)
+def test_a_huge_number_anywhere_takes_little_memory(parser):
+    parse, content = parser
+    for number in re.finditer(rb"\d+", content):
+        for huge in HUGE[::3]:
+            edited = content[: number.start()] + huge + content[number.end() :]
+            assert peak_bytes(partial(parse, edited)) < MOST_BYTES, edited[:200]
+
+
+@pytest.mark.parametrize("mode", [b"\x00", b"\x01", b"\x02", b"\x03", b"\x10", b"\x11", b"\xff"])
+@pytest.mark.parametrize("control", [0x00, 0x04, 0xF7])
+def test_a_pgen_header_that_claims_billions_takes_little_memory(tmp_path, mode, control):
+    path = tmp_path / "set.pgen"
+    path.write_bytes(b"\x6c\x1b" + mode + struct.pack("<IIB", 2**32 - 1, 2**32 - 1, control))
+    assert peak_bytes(partial(read_header, path, 3)) < MOST_BYTES
