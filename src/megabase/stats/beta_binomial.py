@@ -13,7 +13,6 @@ from megabase.core.arrays import Floats, Integers
 from megabase.kernels.binomial import Binomial
 from megabase.stats.linear_models import design_basis
 
-TESTS = ("wald", "lrt")
 _LOGIT_RANGE, _LEAST_POINTS = (-7.0, 1.0), 16
 # The weights of the first fit, which precedes any estimate of the dispersion.
 _FIRST_DISPERSION = 0.05

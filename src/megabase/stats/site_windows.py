@@ -20,7 +20,8 @@ _SIZES = ((1, 1), (2, 2), (4, 2), (8, 4), (_BINS_IN_BLOCK, _BINS_IN_BLOCK))
 _LEAST_VARIANCE = 2.0
 _TREND_POINTS, _SITES_FOR_TREND = 50, 200
 _LARGEST_PRIOR_DF = 100.0
-_REACH = 50
+# A region reaches up to 50 sites past its window, while the scores keep 40% of its own.
+_REACH, _SHARE_OF_LEVEL = 50, 0.4
 
 
 @dataclass(frozen=True)
@@ -177,16 +178,16 @@ def combine_blocks(block: Integers, log_p: Floats) -> tuple[Floats, Integers]:
 def region_around(
     scores: Floats, window: slice, cluster: slice, min_sites: int, null_score: float
 ) -> tuple[int, int]:
-    """The sites [first, stop) around a window whose scores are nearer to its own than to none's.
+    """The sites [first, stop) around a window whose scores are like its own.
 
-    `scores` are high where sites differ in the window's direction, and NaN without a test.
+    `scores` are high where sites differ in the window's direction, and `null_score` untested.
     """
     low, high = max(window.start - _REACH, cluster.start), min(window.stop + _REACH, cluster.stop)
     near, start, stop = scores[low:high], window.start - low, window.stop - low
-    inside = np.sort(np.nan_to_num(near[start:stop], nan=null_score))
+    inside = np.sort(near[start:stop])
     # The upper half stands for the region, of which a window may hold only a part.
     level = max(inside[len(inside) // 2 :].mean(), null_score)
-    sums = running(np.nan_to_num(near - (level + null_score) / 2.5))
+    sums = running(near - null_score - _SHARE_OF_LEVEL * (level - null_score))
     gains = sums[start + min_sites : stop + 1] - sums[start : stop + 1 - min_sites]
     core = start + int(gains.argmax())
     left = core - int(sums[core::-1].argmin())

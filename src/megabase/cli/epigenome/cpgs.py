@@ -36,10 +36,10 @@ def methylation(
         str,
         Option(
             metavar="NAME",
-            help="For counts: wald, which follows DSS, or lrt, which holds its error rate with "
-            "few samples.",
+            help="For counts: lrt (holds its error rate), wald (follows DSS), or auto: wald for "
+            "up to four samples.",
         ),
-    ] = "wald",
+    ] = "auto",
     smooth: Annotated[
         int, Option(metavar="BASES", help="For counts: test each site on a window, such as 500.")
     ] = 0,

@@ -39,7 +39,7 @@ def methylation(
     contrast: str | None = None,
     probes: Source | None = None,
     exclude: Source | None = None,
-    test: str = "wald",
+    test: str = "auto",
     smooth: int = 0,
     merge_strands: bool = False,
     min_coverage: int = 1,
@@ -64,8 +64,8 @@ def methylation(
         contrast: A term of the design, or 'COLUMN:LEVEL:BASE'.
         probes: The probes' positions, which regions need.
         exclude: A list of probes, samples and chromosomes to leave out, or a BED file.
-        test: For counts: 'wald', which follows DSS, or 'lrt', which allows for the uncertain
-            dispersion and so holds its error rate with few samples.
+        test: For counts: 'lrt', which holds its error rate; 'wald', which follows DSS and calls
+            more; or 'auto', which is 'wald' for up to four samples.
         smooth: For counts: test each site on the window of this many bases around it.
         merge_strands: Add the counts of a CpG's two strands.
         min_coverage: A site with fewer reads is missing in that sample.

@@ -56,8 +56,9 @@ def analyse_array(
 ) -> Findings:
     name = describe(source, "matrix")
     require(
-        not choices.smooth and not choices.merge_strands and choices.min_coverage == 1,
-        f"{name} was read as a matrix of beta values, and --smooth, --merge-strands and "
+        not (choices.smooth or choices.merge_strands or choices.min_coverage > 1)
+        and choices.test == "auto",
+        f"{name} was read as a matrix of beta values, and --test, --smooth, --merge-strands and "
         "--min-coverage are for counts. Leave them out.",
     )
     spans, beta = read_bed_matrix(

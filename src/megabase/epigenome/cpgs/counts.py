@@ -28,6 +28,8 @@ from megabase.io.tables import Source
 from megabase.runtime.run import Run
 from megabase.runtime.units import Needs, Part
 
+# With so few samples the calibrated test can call hardly any site.
+_MOST_FOR_WALD = 4
 # In sites × samples.
 _UNIT_VALUES, _STRETCH_VALUES = 1 << 20, 1 << 15
 _LEAST_STRETCH, _LEAST_PILOT = 512, 4096
@@ -53,6 +55,9 @@ def analyse_counts(
     if len(kept) < len(sheet):
         sheet = sheet.iloc[kept]
         comparison = comparison_of(sheet, choices)
+    if comparison is not None:
+        choices = replace(choices, test=_site_test(comparison, choices))
+        run.summarise(test="smoothed" if choices.smooth else choices.test)
     with run.timed("Indexing"):
         chromosomes, stretches = cut_genome(
             [stores[i] for i in kept],
@@ -83,6 +88,24 @@ def analyse_counts(
     return found if comparison is None else _with_tests(found, genome, comparison, choices)
 
 
+def _site_test(comparison: Comparison, choices: Choices) -> str:
+    if not comparison.is_single or choices.smooth:
+        require(
+            choices.test != "wald",
+            "--test wald compares two levels without smoothing. Leave out --test.",
+        )
+        return "lrt"
+    is_small = len(comparison.design) <= _MOST_FOR_WALD
+    if choices.test == "lrt" or (choices.test == "auto" and not is_small):
+        return "lrt"
+    notify(
+        "Sites got the Wald test, as in DSS. It takes each dispersion as known, so with few "
+        "samples far more of its calls are false than their FDR says. --test lrt holds the rate, "
+        "and so do the regions."
+    )
+    return "wald"
+
+
 def _read(
     run: Run, files: Mapping[str, Path], choices: Choices
 ) -> tuple[list[Path], list[Contents]]:
@@ -90,7 +113,7 @@ def _read(
     for name, path in files.items():
         formats.setdefault(require_count_format(path).name, []).append(name)
     for kind, names in formats.items():
-        notify(f"Read {plural(len(names), 'file')} as {kind}: {examples(names)}.")
+        notify(f"Read {plural(len(names), 'file')} as {kind}: {examples(names)}")
     units = [
         ReadUnit(f"read-{number}", path.stat().st_size, path, choices)
         for number, path in enumerate(files.values())

@@ -1,5 +1,6 @@
 """Differentially methylated regions: blocks of sites are tested, and significant ones traced."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,7 +39,7 @@ class Windows:
     comparison: Comparison
     backend: Backend
 
-    def _fits(self) -> "map[WindowFit]":
+    def _fits(self) -> Iterator[WindowFit]:
         design, weights = self.comparison.design, self.comparison.contrast.weights
 
         def fitted(own: slice) -> WindowFit:
@@ -105,8 +106,9 @@ def trace_regions(
 ) -> pd.DataFrame:
     """The regions in the blocks whose `fdr` passes, by position. `chrom` is still a number."""
     bounds = cluster_starts(keys, choices.max_gap)
-    scores = {1: statistic, -1: -statistic} if comparison.is_single else {1: np.sqrt(statistic)}
     null_score = 0.0 if comparison.is_single else 1.0
+    statistic = np.nan_to_num(statistic, nan=null_score)
+    scores = {1: statistic, -1: -statistic} if comparison.is_single else {1: np.sqrt(statistic)}
     traced = []
     for block in blocks[blocks["fdr"] <= choices.fdr].itertuples():
         at = int(np.searchsorted(bounds, block.first, side="right"))

@@ -15,7 +15,6 @@ from megabase.io.duplicates import DUPLICATES
 from megabase.io.ids import match_chromosomes
 from megabase.io.probes import Exclusions
 from megabase.io.tables import Source
-from megabase.stats.beta_binomial import TESTS
 
 _ROUNDING = 1e-9
 
@@ -45,7 +44,7 @@ class Choices:
             "Give --design and --contrast together, as in --design '~ group' --contrast group.",
         )
         require(isinstance(self.contrast, str | None), "Give one --contrast a run.")
-        require_choice("--test", self.test, TESTS)
+        require_choice("--test", self.test, ("auto", "lrt", "wald"))
         require_choice("--duplicates", self.duplicates, DUPLICATES)
         require(0 < self.fdr < 1, "--fdr must lie between 0 and 1.")
         require(0 <= self.smooth < 2**31, "--smooth is a width in bases, such as 500, or 0.")

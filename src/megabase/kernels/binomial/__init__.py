@@ -27,8 +27,8 @@ class Binomial(Protocol):
     ) -> Floats:
         """Each row's beta-binomial log likelihood at each dispersion of the grid, less a constant.
 
-        The counts (sites × samples) are whole. Half of leverage × log(1 + (trials − 1) φ) is added
-        for each sample: Cox and Reid's (1987) allowance for the fitted shares, to first order.
+        The counts (sites × samples) are whole, and the grid ascends. Each sample adds half of
+        leverage × log(1 + (trials − 1) φ): Cox and Reid's (1987) allowance for the fitted shares.
         """
 
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from megabase.core.arrays import Floats
 from megabase.kernels.binomial.limits import CONVERGED, LONGEST_STEP, MOST_STEPS, RIDGE
-from megabase.kernels.compiling import compiled, compiled_inline
+from megabase.kernels.compiling import compiled, compiled_inline, compiled_sums
 
 # Up to this many reads, a product over the reads is cheaper than six log-gamma functions.
 _TABLE_READS = 512
-_READS_BETWEEN_CHECKS, _SMALL_PRODUCT = 16, 1e-150
+_AT_ONCE, _LARGE_PRODUCT = 8, 1e240
 
 
 def fit(successes: Floats, trials: Floats, basis: Floats) -> tuple[Floats, Floats, Floats, Floats]:
@@ -120,32 +120,35 @@ def _newton_step(
 def likelihoods(
     successes: Floats, trials: Floats, shares: Floats, leverages: Floats, grid: Floats
 ) -> Floats:
-    reads = np.arange(_TABLE_READS + 1)[:, None]
-    rises = reads * grid / (1 - grid)
-    inflation = np.log1p(np.maximum(reads - 1, 0) * grid) / 2
+    odds, reads = grid / (1 - grid), np.arange(_TABLE_READS + 1)[:, None]
+    before = np.maximum(reads - 1, 0)
+    tables = (odds, np.log1p(before * odds).cumsum(axis=0), np.log1p(before * grid) / 2)
     result = np.zeros((len(trials), len(grid)))
-    tables = (rises, 1 / (1 + rises), inflation)
-    _likelihoods(successes, trials, shares, leverages, grid, *tables, result, np.empty(len(grid)))
+    work = (*np.empty((2, _TABLE_READS * trials.shape[1] + _AT_ONCE)), np.empty(len(grid)))
+    _likelihoods(successes, trials, shares, leverages, grid, *tables, result, *work)
     return result
 
 
-@compiled
+@compiled_sums
 def _likelihoods(
     successes: Floats,
     trials: Floats,
     shares: Floats,
     leverages: Floats,
     grid: Floats,
-    rises: Floats,
-    scales: Floats,
+    odds: Floats,
+    divisors: Floats,
     inflation: Floats,
     result: Floats,
+    starts: Floats,
+    alike: Floats,
     product: Floats,
 ) -> None:
+    """By Pólya's urn, a read's chance is (its kind's share + earlier reads alike × odds) over a
+    divisor that depends only on the number of earlier reads."""
     points = len(grid)
     for site in range(len(trials)):
-        for g in range(points):
-            product[g] = 1.0
+        count = 0
         for sample in range(trials.shape[1]):
             k, n = int(successes[site, sample]), int(trials[site, sample])
             share, leverage = shares[site, sample], leverages[site, sample]
@@ -153,21 +156,35 @@ def _likelihoods(
                 for g in range(points):
                     result[site, g] += _by_log_gamma(k, n, share, grid[g])
                     result[site, g] += leverage / 2 * math.log1p((n - 1) * grid[g])
-                continue
-            # Pólya's urn: each read's chance, given the reads before it.
-            for read in range(n):
-                start, alike = (share, read) if read < k else (1 - share, read - k)
+            elif n > 0:
+                for read in range(n):
+                    at = np.uint64(count + read)
+                    starts[at] = share if read < k else 1 - share
+                    alike[at] = read if read < k else read - k
+                count += n
                 for g in range(points):
-                    product[g] *= (start + rises[alike, g]) * scales[read, g]
-                is_due = read % _READS_BETWEEN_CHECKS == 0
-                if is_due and min(product[0], product[points - 1]) < _SMALL_PRODUCT:
-                    for g in range(points):
-                        result[site, g] += math.log(product[g])
-                        product[g] = 1.0
-            for g in range(points):
-                result[site, g] += leverage * inflation[n, g]
+                    result[site, g] += leverage * inflation[n, g] - divisors[n, g]
+        for read in range(count, count + _AT_ONCE):
+            starts[read], alike[read] = 1.0, 0.0
         for g in range(points):
-            result[site, g] += math.log(product[g])
+            product[g] = 1.0
+        for first in range(0, count, _AT_ONCE):
+            a0, a1, a2, a3, a4, a5, a6, a7 = _eight(starts, first)
+            b0, b1, b2, b3, b4, b5, b6, b7 = _eight(alike, first)
+            for g in range(points):
+                x = odds[g]
+                left = (a0 + b0 * x) * (a1 + b1 * x) * (a2 + b2 * x) * (a3 + b3 * x)
+                product[g] *= left * (a4 + b4 * x) * (a5 + b5 * x) * (a6 + b6 * x) * (a7 + b7 * x)
+            is_last = first + _AT_ONCE >= count
+            if is_last or product[0] < 1 / _LARGE_PRODUCT or product[points - 1] > _LARGE_PRODUCT:
+                for g in range(points):
+                    result[site, g] += math.log(product[g])
+                    product[g] = 1.0
+
+
+@compiled_inline
+def _eight(v: Floats, at: int) -> tuple[float, ...]:
+    return v[at], v[at + 1], v[at + 2], v[at + 3], v[at + 4], v[at + 5], v[at + 6], v[at + 7]
 
 
 @compiled_inline
