@@ -13,6 +13,8 @@ from megabase.core.errors import InputError
 from megabase.core.files import whole
 
 FORMAT_VERSION = 1
+WORK_VERSION = 1
+"""Of the units' boundaries and parts. Releases with the same one go on with each other's work."""
 RECORD = "run.json"
 Record = dict[str, Any]
 
@@ -58,13 +60,17 @@ def plain(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _deciding(record: Record) -> dict[str, Any]:
-    """Everything that decides a run's results, under the name that a message gives it."""
+    """Everything that decides a run's results, under the name that a message gives it.
+
+    Options that are None are left out, so that a later release can add one.
+    """
+    given = {name: value for name, value in record["parameters"].items() if value is not None}
     return {
         "command": record["command"],
-        "megabase version": record["megabase"],
+        "work version": record["work_version"],
         "--seed": record["seed"],
         "--precision": record["precision"],
-        **{f"--{name.replace('_', '-')}": value for name, value in record["parameters"].items()},
+        **{f"--{name.replace('_', '-')}": value for name, value in given.items()},
         **{f"input '{name}'": entry["sha256"] for name, entry in record["inputs"].items()},
     }
 

@@ -221,10 +221,13 @@ class Run:
             if earlier["status"] == "complete" and all((self.folder / n).exists() for n in tables):
                 report = self.folder / REPORT
                 raise NothingLeft(
-                    f"{self.folder} already holds this run, complete. Repeat it with --overwrite.\n"
+                    f"{self.folder} already holds this run, completed by megabase "
+                    f"{earlier['megabase']}. Repeat it with --overwrite.\n"
                     + (f"Report: {report}" if report.exists() else "It has no report.")
                 )
         self._resumed = self.scratch.exists()
+        if self._resumed and earlier and earlier["megabase"] != VERSION:
+            notify(f"This run was begun by megabase {earlier['megabase']}, and its work is kept.")
         self.scratch.mkdir(parents=True, exist_ok=True)
 
     def _finish(self) -> None:
@@ -291,6 +294,7 @@ def _new_record(
     device = "cpu" if settings.scheduler else resolve_device(settings.device)
     record: records.Record = {
         "format_version": records.FORMAT_VERSION,
+        "work_version": records.WORK_VERSION,
         "megabase": VERSION,
         "command": command,
         "status": "running",

@@ -58,7 +58,7 @@ class Shards:
         )
         record["merged_from"] = [
             {"folder": str(folder.absolute())}
-            | {key: own[key] for key in ("device", "device_name", "seconds")}
+            | {key: own[key] for key in ("megabase", "device", "device_name", "seconds")}
             for folder, own in zip(self.folders, self.records, strict=True)
         ]
 
