@@ -20,6 +20,7 @@ def read(folder, text):
     "text",
     [
         f"{ROW}\t2.5\n",
+        "Chrom1 Chrom2 x start1 start2 end1 end2\nchr1 chr1 2.5 0 20000 5000 25000\n",
         f"{ROW}\tloop\t2.5\t+\t-\n",
         f"{HEADER}\tcount\tbalanced\n{ROW}\t9\t2.5\n{ROW}\t1\t\n",
         f"#chr1\tx1\tx2\tchr2\ty1\ty2\tname\tscore\tobserved\n{ROW}\t.\t.\t2.5\n",

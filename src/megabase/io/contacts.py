@@ -16,6 +16,7 @@ from megabase.io.positions import parse_spans
 from megabase.io.tables import Source, as_path, describe
 from megabase.io.text import file_kind, open_bytes
 
+_SPAN_NAMES = ("chrom1", "start1", "end1", "chrom2", "start2", "end2")
 _VALUE_NAMES = ("contact", "hiccontact", "balanced", "observed", "count", "score")
 
 
@@ -43,40 +44,43 @@ def read_contacts(source: Source) -> tuple[pd.DataFrame, pd.DataFrame]:
         f"{name} has {plural(len(cells), 'column')}. It needs the chromosome, start and end of "
         "two intervals, and then their contact, as in BEDPE.",
     )
-    if header is not None and header[0] == "" and len(cells) > 7:  # Row names.
-        header, cells, skipped = header[1:], cells[1:], 1
-    else:
-        skipped = 0
-    names = [simplified(cell) for cell in header or ()]
-    known = [names.index(label) for label in _VALUE_NAMES if label in names]
-    require(
-        header is None or bool(known) or len(cells) <= 8,
-        f"{name} has the columns {examples((header or [])[6:], 6)}. Name one 'contact'.",
-    )
-    at = known[0] if known else min(7, len(cells) - 1)
+    spans, at = _columns(header, len(cells), name)
     values = None
     with suppress(pa.ArrowInvalid):
         values = np.array(pc.cast(cells[at], pa.float64()))
     if values is None or np.isinf(values).any():
-        values = parse_numbers(cells[at].to_pylist(), lambda row: place(row, at + skipped))
+        values = parse_numbers(cells[at].to_pylist(), lambda row: place(row, at))
     if (values < 0).any():
         raise InputError(
-            f"{place(int((values < 0).argmax()), at + skipped)}: a contact cannot be negative. "
+            f"{place(int((values < 0).argmax()), at)}: a contact cannot be negative. "
             "Give counts or balanced frequencies, not their logarithms."
         )
     kept = ~np.isnan(values)
-    require(bool(kept.any()), f"{name} has no contact in column {at + skipped + 1}. Put it there.")
+    require(bool(kept.any()), f"{name} has no contact in column {at + 1}. Put it there.")
     note_dropped("contact", f"no value in {name}", [], count=int((~kept).sum()))
 
-    def anchors(first: int) -> pd.DataFrame:
+    def anchors(own: list[int]) -> pd.DataFrame:
         start, end = parse_spans(
-            cells[first + 1],
-            cells[first + 2],
-            lambda row, side: place(row, skipped + first + 1 + side),
+            cells[own[1]], cells[own[2]], lambda row, side: place(row, own[1 + side])
         )
-        chrom = pc.dictionary_encode(cells[first]).to_pandas()
+        chrom = pc.dictionary_encode(cells[own[0]]).to_pandas()
         table = pd.DataFrame({"chrom": chrom, "start": start, "end": end, "value": values})[kept]
         table.attrs = {"name": name}
         return table
 
-    return anchors(0), anchors(3)
+    return anchors(spans[:3]), anchors(spans[3:])
+
+
+def _columns(header: list[str] | None, count: int, name: str) -> tuple[list[int], int]:
+    """The six columns of the anchors, and the column of the value."""
+    names = [simplified(cell) for cell in header or ()]
+    first = int(names[:1] == [""] and count > 7)  # Row names.
+    spans = list(range(first, first + 6))
+    if set(_SPAN_NAMES) <= set(names):
+        spans = [names.index(label) for label in _SPAN_NAMES]
+    others = [column for column in range(first, count) if column not in spans]
+    known = [names.index(label) for label in _VALUE_NAMES if label in names]
+    if header is not None and not known and len(others) > 2:
+        shown = examples((header[column] for column in others), 6)
+        raise InputError(f"{name} has the columns {shown}. Name one 'contact'.")
+    return spans, known[0] if known else others[:2][-1]

@@ -112,11 +112,11 @@ def _numbers(path: Path, number: int, text: str) -> list[float]:
             values.append(float(cell))
         except ValueError:
             values.append(np.nan)
-        require(
-            0 <= values[-1] < 1e300,
-            f"{path}, line {number}: {cell[:30]!r} is not a count or a probability. Give JASPAR "
-            "counts or MEME probabilities, not log-odds scores.",
-        )
+        if not 0 <= values[-1] < 1e300:
+            raise InputError(
+                f"{path}, line {number}: {cell[:30]!r} is not a count or a probability. Give "
+                "JASPAR counts or MEME probabilities, not log-odds scores."
+            )
     return values
 
 

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from megabase.core.arrays import Booleans, Floats, Integers
 from megabase.core.errors import plural, require
-from megabase.core.notices import notify
+from megabase.core.notices import note_dropped, notify
 from megabase.epigenome.enhancers.loci import Loci
 from megabase.io.contacts import count_contacts, read_contacts
 from megabase.io.tables import Source
@@ -71,6 +71,8 @@ def read_measured(run: Run, source: Source, loci: Loci, window: int, gamma: floa
     anchors = np.empty((2, numbers.max() + 1), np.int64)
     anchors[:, numbers[rows]] = starts, ends
     left, right = numbers.reshape(2, -1)
+    outside = int((np.minimum(left, right) < 0).sum())
+    note_dropped("contact", "no length, or on a chromosome without elements", [], count=outside)
     # A contact that is listed in both directions counts once.
     pairs = pd.DataFrame({"a": np.minimum(left, right), "b": np.maximum(left, right)})
     pairs = pairs.assign(value=sides[0]["value"].to_numpy())[(pairs["a"] >= 0) & (left != right)]

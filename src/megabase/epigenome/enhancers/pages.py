@@ -35,8 +35,8 @@ def elements_page(counts: Mapping[str, int], table: pd.DataFrame, files: pd.Data
         axes = figure.subplots()
         _distance_histogram(axes, table.dropna(subset="distance"), "class", present, {})
         for bases in (PROMOTER_BASES, PROXIMAL_BASES):
-            axes.axvline(bases, color=style.GREY, linestyle="--", linewidth=0.8)
-        axes.set(xlabel="Bases from the centre to the nearest TSS", ylabel="Elements")
+            axes.axvline(bases / 1000, color=style.GREY, linestyle="--", linewidth=0.8)
+        axes.set(xlabel="Kilobases from the centre to the nearest TSS", ylabel="Elements")
 
     def support(figure: "Figure") -> None:
         _count_histogram(figure.subplots(), table["samples"], "Files with a peak", "Elements")
@@ -61,7 +61,7 @@ def links_page(
     def distances(figure: "Figure") -> None:
         axes = figure.subplots()
         _distance_histogram(axes, distal, "evidence", _EVIDENCE, _LABELS)
-        axes.set(xlabel="Bases from the element to the gene's start", ylabel="Links")
+        axes.set(xlabel="Kilobases from the element to the gene's start", ylabel="Links")
 
     def per_gene(figure: "Figure") -> None:
         each = distal["gene_id"].value_counts().reindex(links["gene_id"].unique(), fill_value=0)
@@ -95,11 +95,13 @@ def _distance_histogram(
     colours: Mapping[str, str],
     labels: Mapping[str, str],
 ) -> None:
-    bases = table["distance"].astype(float).clip(lower=10)
+    kilobases = table["distance"].astype(float).clip(lower=10) / 1000
     groups = [name for name in colours if (table[by] == name).any()]
     axes.hist(
-        [bases[table[by] == name] for name in groups],
-        bins=np.geomspace(min(bases.min() / 1.1, 1e3), max(bases.max() * 1.1, 1e4), 40).tolist(),
+        [kilobases[table[by] == name] for name in groups],
+        bins=np.geomspace(
+            min(kilobases.min() / 1.1, 1), max(kilobases.max() * 1.1, 10), 40
+        ).tolist(),
         stacked=True,
         color=[colours[name] for name in groups],
         label=[labels.get(name, name) for name in groups],
