@@ -63,20 +63,22 @@ _LOOKS_LIKE_A_CHANNEL = re.compile(
 )
 
 
+def are_channels(labels: Iterable[object]) -> bool:
+    """Whether most of the labels are written as mutation channels, possible or not."""
+    keys = [str(label).strip().upper() for label in labels]
+    alike = sum(key in _spellings() or bool(_LOOKS_LIKE_A_CHANNEL.fullmatch(key)) for key in keys)
+    return 2 * alike > len(keys)
+
+
 def canonical_channels(labels: Iterable[object]) -> list[str] | None:
     """COSMIC's name for each label, in the same order; None if they are not mutation channels.
 
     Among labels that are mostly channels, an impossible or repeated one is an InputError.
     """
     given = [str(label) for label in labels]
-    keys = [label.strip().upper() for label in given]
-    found = [_spellings().get(key, "") for key in keys]
-    alike = sum(
-        bool(channel or _LOOKS_LIKE_A_CHANNEL.fullmatch(key))
-        for channel, key in zip(found, keys, strict=True)
-    )
-    if 2 * alike <= len(given):
+    if not are_channels(given):
         return None
+    found = [_spellings().get(label.strip().upper(), "") for label in given]
     impossible = [label for label, channel in zip(given, found, strict=True) if not channel]
     if impossible:
         raise InputError(
