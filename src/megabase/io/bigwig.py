@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 import numpy as np
 
@@ -49,7 +49,8 @@ class BigWig:
 
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self._path, self._file, self._size = path, file, os.fstat(file.fileno()).st_size
-        self._order = "<" if self._bytes(0, 4) == _MAGIC.to_bytes(4, "little") else ">"
+        is_little = self._bytes(0, 4) == _MAGIC.to_bytes(4, "little")
+        self._order: Literal["<", ">"] = "<" if is_little else ">"
         magic, names, self._index, summary, buffer = self._fields(0, "I4xQ8xQ12xQI")
         self._check(magic == _MAGIC, "no bigWig header")
         self._is_compressed = buffer > 0
@@ -116,7 +117,7 @@ class BigWig:
     def _blocks(self, chrom: int, starts: Integers, reach: Integers) -> list[tuple[int, int]]:
         waiting, blocks = [self._index + 48], []
         for is_leaf, count, first in self._nodes(waiting):
-            layout = (_LEAF if is_leaf else _BRANCH).newbyteorder(self._order)  # type: ignore[call-overload]
+            layout = (_LEAF if is_leaf else _BRANCH).newbyteorder(self._order)
             items = np.frombuffer(self._bytes(first, count * layout.itemsize), layout)
             items = items[(items["first_chrom"] <= chrom) & (chrom <= items["last_chrom"])]
             low = np.where(items["first_chrom"] < chrom, 0, items["start"].astype(np.int64))

@@ -30,7 +30,7 @@ class Profiles:
     def edges(self) -> Integers:
         """The bins' edges in bases from the site; negative is upstream."""
         bins = self.values.shape[2]
-        return np.arange(bins + 1) * self.bin_size - bins * self.bin_size // 2
+        return np.asarray(np.arange(bins + 1) * self.bin_size - bins * self.bin_size // 2)
 
 
 def write_profiles(profiles: Profiles, path: Path) -> None:

@@ -1,7 +1,7 @@
 """Signal as text: bedGraph, peak and fragment files. The large ones are read in pieces."""
 
 import re
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -17,6 +17,7 @@ from megabase.core.errors import InputError, plural, require
 from megabase.core.notices import notify
 from megabase.io.bigwig import is_bigwig
 from megabase.io.headers import simplified
+from megabase.io.ids import match_chromosomes
 from megabase.io.intervals import (
     _HEADER_NAMES,
     _TOP_LINES,
@@ -72,11 +73,17 @@ def track_format(path: Path, stated: str = "auto") -> str:
         return named[0]
     if is_graph:
         return BEDGRAPH
-    if 4 <= len(cells) <= 6 and all(map(_BARCODE.search, cells[3])):
+    if 4 <= len(cells) <= 6 and 2 * sum(bool(_BARCODE.search(c)) for c in cells[3]) > len(cells[3]):
         return FRAGMENTS
     if len(cells) < 9:
         notify(f"{path} was read as peaks. If its rows are reads, give --format fragments.")
     return PEAKS
+
+
+def same_chromosomes(wanted: Iterable[str], available: Iterable[str]) -> dict[str, str]:
+    """As `match_chromosomes`, but 23 is never X: a file read in pieces may prove to have both."""
+    pairs = match_chromosomes(wanted, available).items()
+    return {ours: theirs for ours, theirs in pairs if ours[-1:].isdigit() == theirs[-1:].isdigit()}
 
 
 def read_pieces(path: Path, kind: str, *, barcodes: bool = False) -> Iterator[Piece]:
@@ -114,6 +121,9 @@ def _pieces(
     order = np.argsort(codes, kind="stable")
     groups = np.split(order, np.cumsum(np.bincount(codes))[:-1])
     for chrom, rows in zip(coded.dictionary.to_pylist(), groups, strict=True):
+        if simplified(chrom) in ("total", "sum"):
+            notify(f"{path}: skipped the row {chrom!r}, as the sum of the other rows.")
+            continue
         if not chrom:
             raise InputError(f"{place(rows[0], 0)}: the chromosome is empty. Fill it in.")
         cell_names = cells[3].take(rows) if barcodes else None

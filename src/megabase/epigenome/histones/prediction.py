@@ -141,7 +141,7 @@ def _profiles_input(source: object) -> tuple[Profiles | None, Any]:
             raise InputError("This signal has no profiles. Measure it with gtf or window.")
         source = source.profiles
     if isinstance(source, Profiles):
-        return source, [np.asarray(source.values), source.sites, pd.Index(source.tracks)]
+        return source, [np.asarray(source.values), source.sites, pd.Series(source.tracks)]
     return None, profiles_file(as_path(source, "profiles"))
 
 

@@ -11,8 +11,7 @@ from megabase.core.arrays import Floats
 from megabase.core.errors import examples, plural, require
 from megabase.core.notices import note_dropped, notify
 from megabase.epigenome.tracks.measuring import Track, TrackUnit
-from megabase.io.ids import match_chromosomes
-from megabase.io.tracks import BIGWIG
+from megabase.io.tracks import BIGWIG, same_chromosomes
 from megabase.io.writing import write_table
 from megabase.kernels.spaces import spans
 from megabase.runtime.run import Run
@@ -78,11 +77,13 @@ def measure(
     largest = max(unit.rows[1] - unit.rows[0] for unit in flat) * len(groups) * (bins + 4)
     parts = iter(run.map("Measuring", flat, Needs(unit=_READING_BYTES + 13 * largest)))
     whole, binned, totals = np.empty(shape), np.empty((*shape, bins), np.float32), []
+    held: dict[str, set[str]] = {}
     is_minus = (windows["strand"] == "-").to_numpy()
     for number, (track, own) in enumerate(zip(tracks, units, strict=True)):
         done = [next(parts) for _ in own]
         _review(track, done, windows, cells)
         totals += list(done[0].array("totals"))
+        held[track.name] = set(same_chromosomes(chroms, done[0].values("facts")["chroms"]))
         for unit, part in zip(own, done, strict=True):
             rows = order[slice(*unit.rows)]
             whole[rows, number] = part.array("whole")
@@ -90,6 +91,7 @@ def measure(
                 values = part.array("binned")
                 values[is_minus[rows]] = values[is_minus[rows], :, ::-1]
                 binned[rows, number] = values
+    _note_absent(held, windows["chrom"])
     columns = _columns(tracks, groups).assign(total=totals)
     kept = (columns["total"] != 0).to_numpy() if cells is not None else slice(None)
     flat_shape = (len(windows), len(columns))
@@ -113,6 +115,17 @@ def _columns(tracks: Sequence[Track], groups: list[str]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["sample", "file", "format", "statistic"]).set_index("sample")
 
 
+def _note_absent(held: dict[str, set[str]], chroms: pd.Series) -> None:
+    """`held` has the windows' chromosomes that each file has."""
+    absent = chroms[~chroms.isin(set.intersection(*held.values()))]
+    wanted = set(chroms)
+    if lacking := [name for name, own in held.items() if own != wanted]:
+        notify(
+            f"Chromosomes {examples(absent.unique())} ({plural(len(absent), 'row')}) are absent "
+            f"from {plural(len(lacking), 'file')} ({examples(lacking)}). The signal there is 0."
+        )
+
+
 def _review(
     track: Track, parts: list[Part], windows: pd.DataFrame, cells: pd.Series | None
 ) -> None:
@@ -122,12 +135,6 @@ def _review(
     for notice in facts["notices"]:
         notify(notice)
     require_shared_chromosome(track, facts["chroms"], windows)
-    matched = match_chromosomes(windows["chrom"].unique(), facts["chroms"])
-    if len(absent := windows["chrom"][~windows["chrom"].isin(list(matched))]):
-        notify(
-            f"{path} has nothing on {examples(absent.unique())}, which leaves "
-            f"{plural(len(absent), 'row')} at 0."
-        )
     if beyond := sum(own.get("beyond", 0) for own in each):
         notify(
             f"{path}: its chromosomes end before the start of {plural(beyond, 'row')}. "
@@ -148,7 +155,7 @@ def _review(
 def require_shared_chromosome(track: Track, chroms: Sequence[str], windows: pd.DataFrame) -> None:
     wanted = windows["chrom"].unique()
     require(
-        bool(match_chromosomes(wanted, chroms)),
+        bool(same_chromosomes(wanted, chroms)),
         f"No chromosome is in both {track.path} ({examples(chroms)}) and the regions or genes "
         f"({examples(wanted)}). Use the same genome and names in both.",
     )

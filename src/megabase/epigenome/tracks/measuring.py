@@ -12,8 +12,7 @@ import pyarrow.parquet as pq
 from megabase.core.arrays import Floats, Integers
 from megabase.core.notices import journal
 from megabase.io.bigwig import open_bigwig
-from megabase.io.ids import match_chromosomes
-from megabase.io.tracks import BEDGRAPH, BIGWIG, PEAKS, Piece, read_pieces
+from megabase.io.tracks import BEDGRAPH, BIGWIG, PEAKS, Piece, read_pieces, same_chromosomes
 from megabase.kernels.coverage import COUNT, MAX, SUM, coverage_for
 from megabase.runtime.backend import Backend
 from megabase.runtime.units import Part
@@ -86,7 +85,7 @@ class _Tally:
     def add_bigwig(self) -> None:
         with open_bigwig(self.track.path) as file:
             self.library[:], self.facts["chroms"] = file.total, list(file.lengths)
-            names = match_chromosomes(self.unit.chroms, file.lengths)
+            names = same_chromosomes(self.unit.chroms, file.lengths)
             beyond = 0
             for chrom in self.spans.keys() & names.keys():
                 span = self.spans[chrom]
@@ -100,7 +99,7 @@ class _Tally:
         missing = overlapping = 0
         for piece, columns in self._text_pieces():
             if piece.chrom not in names:
-                names[piece.chrom] = list(match_chromosomes(self.spans, [piece.chrom]))
+                names[piece.chrom] = list(same_chromosomes(self.spans, [piece.chrom]))
             missing += int(np.isnan(piece.values).sum())
             if self.track.kind == BEDGRAPH:
                 order = np.argsort(piece.starts, kind="stable")

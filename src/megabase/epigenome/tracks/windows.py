@@ -30,9 +30,8 @@ def read_regions(source: Source) -> pd.DataFrame:
     spans = rows["chrom"].astype(str) + ":" + start.astype(str) + "-" + end.astype(str)
     labels = rows["name"] if "name" in rows else rows.get("id", spans)
     ids = labels = labels.astype(str).mask(labels.isin(["", "."]), spans)
-    if not ids.is_unique and not ids.equals(spans):
-        repeated = examples(ids[ids.duplicated()].unique())
-        notify(f"{name} repeats names ({repeated}), so its regions are called chrom:start-end.")
+    if len(repeated := ids[ids.duplicated() & ~(ids + "\t" + spans).duplicated()].unique()):
+        notify(f"{name} repeats names ({examples(repeated)}), so its IDs are chrom:start-end.")
         ids = spans
     summit = rows["summit"] if "summit" in rows else pd.Series(np.nan, rows.index)
     columns = {"name": labels, "chrom": rows["chrom"], "strand": rows.get("strand", ".")}
@@ -43,10 +42,9 @@ def read_regions(source: Source) -> pd.DataFrame:
     again = regions.reset_index().duplicated(["id", "strand", "position"]).to_numpy()
     note_dropped("region", f"given twice in {name}", regions.index[again])
     regions = regions[~again]
-    turn = regions.groupby(level=0).cumcount().to_numpy() + 1
-    return regions.set_axis(
-        regions.index + np.where(turn > 1, "_" + turn.astype(str).astype(object), "")
-    ).rename_axis("id")
+    turns = regions.groupby(level=0).cumcount().items()
+    numbered = [f"{label}_{turn + 1}" if turn else label for label, turn in turns]
+    return regions.set_axis(pd.Index(numbered, name="id"))
 
 
 def around(sites: pd.DataFrame, window: int) -> pd.DataFrame:
