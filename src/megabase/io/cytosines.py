@@ -103,7 +103,7 @@ def _format_of(layout: Layout) -> CountFormat | None:
     }
     if any({"chrom", "pos", *pair} <= named.keys() for pair in _ENOUGH_COLUMNS):
         return CountFormat("methylKit" if "level" in named else "DSS", named)
-    if not layout.sample:
+    if not layout.sample or (labels and named.get("chrom") != 0):
         return None
     first = _spread(layout.sample[0][: layout.width])
     width = len(first)
@@ -249,8 +249,9 @@ def _checked(columns: _Columns, found: CountFormat, place: _Place) -> tuple[Cyto
 
     chrom: pa.DictionaryArray = columns["chrom"]
     names = [name.strip() for name in chrom.dictionary.to_pylist()]
-    if not MISSING_NUMBER.isdisjoint(names):
-        refuse(by_word("chrom", MISSING_NUMBER.__contains__), "chrom", "give the chromosome.")
+    if any(map(_is_no_chromosome, names)):
+        cause = "this is no chromosome's name. Correct it or remove the row."
+        refuse(by_word("chrom", _is_no_chromosome), "chrom", cause)
     pos = whole("pos", 1 - found.is_zero_based) + found.is_zero_based
     is_minus = is_other = None
     if "strand" in columns:
@@ -279,6 +280,11 @@ def _checked(columns: _Columns, found: CountFormat, place: _Place) -> tuple[Cyto
         methylated = np.rint(np.asarray(percent) * reads / 100).astype(np.int64)
     block = Cytosines(names, chrom.indices.to_numpy(), pos, is_minus, methylated, reads, is_other)
     return block, found
+
+
+def _is_no_chromosome(name: str) -> bool:
+    is_sum = simplified(name) in ("total", "sum")
+    return is_sum or name in MISSING_NUMBER or '"' in name or not name.isprintable()
 
 
 def _is_fraction(columns: _Columns, reads: Integers) -> bool:

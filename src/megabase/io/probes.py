@@ -15,7 +15,7 @@ from megabase.io.numbers import MISSING_NUMBER, is_number
 from megabase.io.positions import parse_positions
 from megabase.io.tables import Source, describe, find_column, locate, read_table
 
-_IDS = ("probe_id", "IlmnID", "probe", "feature", "id", "name", "cpg", "TargetID", "")
+_IDS = ("probe_id", "IlmnID", "probe", "feature", "id", "name", "cpg", "TargetID")
 _CHROMOSOMES = ("chrom", "chr", "chromosome", "CpG_chrm", "seqnames")
 _POSITIONS = ("pos", "position", "MAPINFO")
 _STARTS = ("start", "chromStart", "CpG_beg")
@@ -37,6 +37,8 @@ def read_probes(source: Source, *, duplicates: str = "error") -> pd.DataFrame:
             "Name its columns probe_id, chrom and pos.",
         )
         table = table.rename(columns={0: "chrom", 1: "start", 3: "name"})
+    if table.columns[0] == "" and find_column(table, *_IDS, required=False) is None:
+        table.columns = ["id", *table.columns[1:]]  # Row names, as R writes them.
     ids, chrom = find_column(table, *_IDS), find_column(table, *_CHROMOSOMES)
     place = find_column(table, *_POSITIONS, *_STARTS)
     is_start = find_column(table, *_POSITIONS, required=False) is None

@@ -49,7 +49,7 @@ def _share_rows(
         at = _name(text, at, letters, first, last, _COLON)
         at = _whole(text, at, pos[row], _TAB)
         for column in range(steps.shape[1]):
-            value = np.int64(steps[row, column])
+            value = int(steps[row, column])
             at = _missing(text, at) if value > SHARE_STEPS else _decimal(text, at, value, 4, _TAB)
         text[at - 1] = _NEWLINE
     return at

@@ -19,7 +19,8 @@ _SIZES = ((1, 1), (2, 2), (4, 2), (8, 4), (_BINS_IN_BLOCK, _BINS_IN_BLOCK))
 # Windows with fewer reads of the rarer kind have too coarse a variance for a t-test.
 _LEAST_VARIANCE = 2.0
 _TREND_POINTS, _SITES_FOR_TREND = 50, 200
-_LARGEST_PRIOR_DF = 100.0
+# Variances of few samples can look alike though some windows are far noisier than the rest.
+_LARGEST_PRIOR_DF = 30.0
 # A region reaches up to 50 sites past its window, while the scores keep 40% of its own.
 _REACH, _SHARE_OF_LEVEL = 50, 0.4
 

@@ -7,7 +7,7 @@ from typing import Unpack
 import pandas as pd
 
 from megabase.core.errors import plural, require
-from megabase.core.notices import say
+from megabase.core.notices import notify, say
 from megabase.epigenome.cpgs import count_files
 from megabase.epigenome.cpgs.count_files import Inputs
 from megabase.epigenome.cpgs.page import methylation_page
@@ -21,7 +21,7 @@ from megabase.epigenome.cpgs.results import (
     Findings,
     MethylationResult,
 )
-from megabase.epigenome.cpgs.study import Choices
+from megabase.epigenome.cpgs.study import EXCLUDED, Choices
 from megabase.expression.matrices import as_list
 from megabase.io.probes import Exclusions, read_exclusions
 from megabase.io.tables import Source
@@ -120,6 +120,8 @@ def methylation(
 
             require(probes is None, "Counts give their own positions. Leave out --probes.")
             found = analyse_counts(run, files, samples, excluded, choices)
+        if exclude is not None and all(own["reason"] != EXCLUDED for own in run.notes.dropped):
+            notify("Nothing in the exclusion list is in the data. Check its IDs.")
         result = _finish(run, found, fdr)
         write_report(run, lambda: methylation_page(run, found, fdr))
         return result

@@ -20,6 +20,7 @@ from megabase.epigenome.cpgs.results import (
     profile_of,
 )
 from megabase.epigenome.cpgs.study import (
+    EXCLUDED,
     Choices,
     Comparison,
     are_within,
@@ -178,7 +179,7 @@ def _without_excluded(
             not has_places or gone.any(),
             "To exclude intervals or chromosomes, give the probes' positions with --probes.",
         )
-    note_dropped("probe", "in the exclusion list", beta.index[gone])
+    note_dropped("probe", EXCLUDED, beta.index[gone])
     return beta[~gone] if gone.any() else beta
 
 

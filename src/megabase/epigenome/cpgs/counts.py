@@ -14,6 +14,7 @@ from megabase.epigenome.cpgs.count_tables import BYTES_PER_SITE, Genome
 from megabase.epigenome.cpgs.count_units import STORE, Filter, ReadUnit, SiteUnit, Tests
 from megabase.epigenome.cpgs.results import MATRIX, SITES, Findings
 from megabase.epigenome.cpgs.study import (
+    EXCLUDED,
     Choices,
     Comparison,
     choose_samples,
@@ -155,7 +156,7 @@ def _test(run: Run, stretches: Stretches, own: Filter, comparison: Comparison | 
 
 def _genome(run: Run, chromosomes: list[str], parts: list[Part], choices: Choices) -> Genome:
     counts = pd.DataFrame([part.values("counts") for part in parts])
-    note_dropped("site", "in the exclusion list", [], count=int(counts["excluded"].sum()))
+    note_dropped("site", EXCLUDED, [], count=int(counts["excluded"].sum()))
     reason = f"fewer than {plural(choices.min_coverage, 'read')} in over {choices.max_missing:.0%}"
     note_dropped("site", f"{reason} of the samples", [], count=int(counts["sparse"].sum()))
     filled = counts["sites"][counts["sites"] > 0]

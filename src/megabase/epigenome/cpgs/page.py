@@ -44,7 +44,9 @@ def methylation_page(run: Run, found: Findings, fdr: float) -> Page:
         sections.append(Table("Top regions", "By p-value.", shown, limit=10))
     if found.top_sites is not None:
         columns = ["feature", "gene", "difference", "log_fc", "mean", "t", "f", "pval", "fdr"]
-        sections.append(Table(f"Top {nouns}", "By p-value.", found.top_sites.filter(columns), 10))
+        sections.append(
+            Table(f"Top {nouns}", "By p-value.", found.top_sites.filter(columns).head(10))
+        )
     draw = partial(_distributions, shares=found.some_shares, groups=groups)
     sections.append(Plot("Methylation by sample", "A failed sample stands apart.", draw))
     sections += _components(run, found)
@@ -90,7 +92,7 @@ def _regions(
         axes.axvspan(0, row.end - row.start - 1, color="#ececec")
         for (name, members), colour in zip(groups.items(), style.PALETTE, strict=False):
             own = profile.loc[:, members]
-            axes.plot(at, own, ".", color=colour, markersize=3, alpha=0.5, markeredgewidth=0)
+            axes.plot(at, own, ".", color=colour, markersize=6, alpha=0.5, markeredgewidth=0)
             means = own.mean(axis=1).to_numpy()
             known = ~np.isnan(means)
             axes.plot(at[known], means[known], color=colour, label=style.shorten(name))

@@ -16,6 +16,7 @@ from megabase.io.ids import match_chromosomes
 from megabase.io.probes import Exclusions
 from megabase.io.tables import Source
 
+EXCLUDED = "in the exclusion list"
 _ROUNDING = 1e-9
 
 
@@ -76,7 +77,7 @@ def choose_samples(
         duplicates=choices.duplicates,
     )
     kept = ~sheet.index.isin(excluded.names)
-    note_dropped("sample", "in the exclusion list", sheet.index[~kept])
+    note_dropped("sample", EXCLUDED, sheet.index[~kept])
     require(bool(kept.any()), "The exclusion list holds every sample. Check it.")
     if choices.design is not None:
         kept[kept] = usable_samples(sheet[kept], choices.design)
