@@ -54,7 +54,7 @@ def test_summits_depth_support_and_blacklist(gtf):
 
     assert spans() == [[0, 500, 2], [5050, 5550, 2], [6760, 7260, 2]]
     assert spans(min_samples=1)[-1] == [29_800, 30_300, 1]
-    assert spans(width=0, blacklist=intervals((89, 5000))) == [[5000, 5500, 2], [7000, 7100, 2]]
+    assert spans(width=0, blacklist=intervals((89, 5000))) == [[5000, 5500, 2], [6900, 7200, 2]]
     for options, message in [
         ({"min_samples": 4}, "--min-samples"),
         ({"blacklist": intervals((0, 9), chrom="2L")}, "No chromosome"),

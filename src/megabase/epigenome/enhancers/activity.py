@@ -30,7 +30,7 @@ def checked_activity(matrix: Matrix, values: str) -> tuple[Matrix, str]:
         f"{matrix.name} has negative values. For log2 values give --activity-values log.",
     )
     require(
-        values != "log" or np.nanmax(matrix.values) < _LARGEST_LOG,
+        values != "log" or float(np.nanmax(matrix.values)) < _LARGEST_LOG,
         f"{matrix.name} has values too large for logarithms. If it is signal less a background, "
         "set its negative values to 0.",
     )
