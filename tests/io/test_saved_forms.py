@@ -151,6 +151,11 @@ def test_a_first_row_of_counts_does_not_become_sample_ids(save):
         read_counts([save("ENSG01\t12\t30\t5\nENSG02\t1\t2\t3\n")])
 
 
+@pytest.mark.parametrize("text", ["V1\tV2\ng1\t5\n", ",0,1,2,3\n0,N_unmapped,9,9,9\n1,g1,5,1,4\n"])
+def test_made_up_column_names_are_no_samples(save, text):
+    assert read_counts([save(text, "s.txt")])[0].to_dict() == {"s": {"g1": 5}}
+
+
 def test_one_samples_counts_from_a_spreadsheet(save):
     path = save([["g1", 5], ["g2", 6], ["Total", 11]], "s.xlsx")
     assert read_counts([path])[0].to_dict() == {"s": {"g1": 5, "g2": 6}}

@@ -98,7 +98,7 @@ def _read(source: CellSource, name: str, layer: str | None) -> Parts:
 
 def _from_anndata(data: Any, name: str, layer: str | None) -> Parts:
     holder = data.raw if layer == "raw" and "raw" not in data.layers else data
-    values = data.layers.get(layer) if layer and holder is data else getattr(holder, "X", None)
+    values: Any = data.layers.get(layer) if layer and holder is data else getattr(holder, "X", None)
     require(values is not None, f"{name} has no {f'layer {layer!r}' if layer else 'X'}.")
     values = values.to_memory() if hasattr(values, "to_memory") else values
     matrix = sparse.csr_array(values if sparse.issparse(values) else values[:], dtype=np.float32)

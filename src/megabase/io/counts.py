@@ -16,6 +16,7 @@ from megabase.io.duplicates import resolve_duplicates
 from megabase.io.fingerprints import files_of
 from megabase.io.headers import (
     are_column_numbers,
+    are_row_numbers,
     is_default_name,
     is_id_label,
     looks_like_header,
@@ -57,7 +58,10 @@ def read_counts(
     Several files, or a folder's, are joined by feature. `strand` picks STAR's or the GDC's column.
     """
     require_choice("--strand", strand, STRANDS)
-    listed = [item for source in sources for item in files_of(source) or [source]]
+    listed: list[Source] = []
+    for source in sources:
+        files = files_of(source)
+        listed += files if files else [source]
     require(bool(listed), "Give at least one matrix or count file.")
     parts = []
     with progress("Reading", len(listed)) as advance:
@@ -116,18 +120,24 @@ def _is_header(first: list[str], below: Sequence[list[str]]) -> bool:
     return not is_count or looks_like_header(first, below)
 
 
+def _are_made_up(names: Sequence[object]) -> bool:
+    """Whether the header is R's V1, V2 ... or pandas' 0, 1 ..., which name no sample."""
+    given = [name for name in names if name != ""]
+    return len(given) > 1 and all(map(is_default_name, given))
+
+
 def _holds_one_sample(path: Path) -> bool:
     if file_kind(path) == "parquet":
         return False
     with open_table(path, _is_header) as layout:
-        if layout.names is not None:
+        if layout.names is not None and not _are_made_up(layout.names):
             names = {name.lower() for name in layout.names}
             return not names.isdisjoint((_GDC_COLUMNS[0], *_ESTIMATES))
         if not layout.sample:
             return False
-        is_star = layout.width == 4 and layout.sample[0][0] == "N_unmapped"
-        between = layout.sample[0][1 : layout.width - 1]
-        is_htseq = layout.width > 1 and not any(map(is_number, between))
+        row = layout.sample[0][are_row_numbers(layout.names or [], layout.sample) : layout.width]
+        is_star = len(row) == 4 and row[0] == "N_unmapped"
+        is_htseq = len(row) > 1 and not any(map(is_number, row[1:-1]))
         return is_star or is_htseq
 
 
@@ -137,6 +147,8 @@ def _read_one(
     if not (isinstance(source, Path) and _holds_one_sample(source)):
         return read_annotated_matrix(source, what="matrix", duplicates=duplicates)
     table = without_row_numbers(read_table(source, what="counts", header=_is_header))
+    if _are_made_up(list(table.columns)):
+        table.columns = range(table.shape[1])
     first = table.columns[0]
     require_filled(table, first)
     ids = pd.Index(table[first].to_numpy(), dtype=str)
