@@ -5,15 +5,21 @@ import os
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import check, main, measure, megabase, peer_python, row
+from benchmarks.harness import check, main, measure, megabase, peer_python, row, scaled_up
 
 SCALE = float(os.environ.get("MEGABASE_SCALE", 1))
 MOTIFS, PROMOTERS, LENGTH = 1000, max(int(20_000 * SCALE), 20), 2000
 
-# The peer only scans and counts; megabase also writes every site and the prior.
-_PEER = """
+FEW, MORE = PROMOTERS // 200 + 1, PROMOTERS // 10
+
+# The peer only scans; megabase also writes every site and the prior. The peer scores an N as 0,
+# so its hits across the N between two promoters are left out.
+_PEER = f"""
 import sys, numpy, memelite
-numpy.save(sys.argv[3], [len(hits) for hits in memelite.fimo(sys.argv[1], sys.argv[2])])
+hits = memelite.fimo(sys.argv[1], sys.argv[2])
+hits = [own[own["start"] // {LENGTH + 1} == own["end"] // {LENGTH + 1}] for own in hits]
+scores = [own["score"].to_numpy(float) for own in hits]
+numpy.save(sys.argv[3], [numpy.repeat(range(len(hits)), [*map(len, hits)]), numpy.hstack(scores)])
 """
 
 
@@ -31,34 +37,43 @@ def write_inputs(folder):
     bases = np.frombuffer(b"ACGT", np.uint8)[random.integers(4, size=(PROMOTERS, LENGTH))]
     # One chromosome, with an N between promoters.
     lines = np.column_stack([bases, np.tile(np.frombuffer(b"N\n", np.uint8), (PROMOTERS, 1))])
-    (folder / "genome.fa").write_bytes(b">chr1\n" + lines.tobytes())
+    for count in (FEW, MORE, PROMOTERS):
+        (folder / f"{count}.fa").write_bytes(b">chr1\n" + lines[:count].tobytes())
     starts = np.arange(PROMOTERS) * (LENGTH + 1)
     regions = pd.DataFrame({"chrom": "chr1", "start": starts, "end": starts + LENGTH})
     regions = regions.assign(name=[f"G{i}" for i in range(PROMOTERS)])
     regions.to_csv(folder / "promoters.bed", sep="\t", header=False, index=False)
 
 
+def check_sites(folder, sites):
+    """The same number of sites half a bit above each threshold; the peer rounds to 0.1 bit."""
+    bars = pd.read_csv(folder / "out" / "motifs.tsv", sep="\t", index_col=0)["least_score"] + 0.505
+    own = sites[sites["start"] < MORE * (LENGTH + 1)]
+    ours = (own["score"].to_numpy() > bars.reindex(own["motif"].astype(str)).to_numpy()).sum()
+    numbers, scores = np.load(folder / "hits.npy")
+    theirs = (scores > bars.reindex([f"M{number:.0f}" for number in numbers]).to_numpy()).sum()
+    check(abs(theirs / ours - 1) < 0.01, f"{ours} sites against {theirs}")
+
+
 def motifs(folder):
     write_inputs(folder)
-    library, genome = folder / "motifs.meme", folder / "genome.fa"
-    (folder / "one.bed").write_text("chr1\t0\t100\n")
-    (folder / "one.fa").write_text(">chr1\n" + "ACGT" * 25 + "\n")
+    library = folder / "motifs.meme"
 
-    def ours(regions):
-        flags = ("--genome", genome, "--regions", folder / regions, "-o", folder / "out")
-        return megabase("epigenome", "motifs", library, *flags)
+    def ours(count):
+        files = ("--genome", folder / f"{count}.fa", "--regions", folder / "promoters.bed")
+        return megabase("epigenome", "motifs", library, *files, "-o", folder / "out")
 
-    def peer(fasta):
-        return measure(peer_python("memelite"), "-c", _PEER, library, fasta, folder / "counts.npy")
+    def peer(count):
+        files = (library, folder / f"{count}.fa", folder / "hits.npy")
+        return measure(peer_python("memelite"), "-c", _PEER, *files)
 
-    ours("one.bed"), peer(folder / "one.fa")
-    timing, peer_timing = ours("promoters.bed"), peer(genome)
-    sites = pd.read_csv(folder / "out" / "motifs.tsv", sep="\t")["sites"]
-    counts = np.load(folder / "counts.npy")
-    agree = abs(counts.sum() / sites.sum() - 1) < 0.1
-    check(agree, f"{sites.sum()} sites against {counts.sum()}, beyond the threshold's rounding")
+    ours(FEW), peer(FEW)
+    timing = ours(PROMOTERS)
+    peer_timing = scaled_up(peer(FEW), FEW, peer(MORE), MORE, PROMOTERS)
+    sites = pd.read_parquet(folder / "out" / "sites.parquet")
+    check_sites(folder, sites)
     rate = 2 * MOTIFS * PROMOTERS * LENGTH / timing.seconds / 1e9
-    note = f"{sites.sum():,} sites; {rate:.1f} billion words a second"
+    note = f"{len(sites):,} sites; {rate:.1f} billion words a second"
     row(f"{MOTIFS:,} motifs on {PROMOTERS:,} promoters", timing, peer_timing, note)
 
 
