@@ -29,7 +29,7 @@ from megabase.runtime.units import Part
 from megabase.stats.fdr import benjamini_hochberg
 from megabase.stats.tails import LOG_10
 
-BYTES_PER_SITE = 48
+BYTES_PER_SITE = 50
 """The peak of the false discovery rates, which need all the sites at once."""
 _BYTES_PER_WRITER = 96 << 20
 
