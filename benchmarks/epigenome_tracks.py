@@ -65,7 +65,7 @@ def profiles(folder):
     command = ("epigenome", "signal", "--gtf", folder / "genes.gtf", "-o", folder / "ours")
     megabase(*command, files[0])
     ours = megabase(*command, *files)
-    few, many = GENES // 20, GENES // 2
+    few, many = GENES // 20, GENES // 5
     _deeptools(folder, files, genes[:10])
     small, large = (_deeptools(folder, files, genes[:count]) for count in (few, many))
 

@@ -71,12 +71,12 @@ def importance_table(
     gains = profiles.values[lenders] - profiles.values[genes]
     rows = []
     for patch, rise, changed in zip(patches_of(*gains.shape[1:]), rises, scores[1:], strict=True):
+        margin = 1.96 * rise.std(ddof=1) / np.sqrt(len(rise))
         direction = None
-        if patch.track is not None and len(changed) == 1:
+        if patch.track is not None and len(changed) == 1 and rise.mean() > margin:
             gain = np.sign(gains[:, patch.track, patch.first : patch.stop].mean(axis=1))
             direction = {1: "up", -1: "down"}.get(np.sign(gain @ (changed[0] - scores[0, 0])))
         name = ALL_TRACKS if patch.track is None else profiles.tracks[patch.track]
-        margin = 1.96 * rise.std(ddof=1) / np.sqrt(len(rise))
         interval = rise.mean() + np.array([0, -margin, margin])
         rows.append([name, edges[patch.first], edges[patch.stop], direction, *interval])
     columns = ["feature", "start", "end", "direction", "importance", "low", "high"]
