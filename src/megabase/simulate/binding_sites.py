@@ -29,7 +29,8 @@ def write_binding_sites(
     """GC content varies along the genome, and peaks lie in its richer parts."""
     random = np.random.default_rng(seed)
     files = BindingFiles(folder / "genome.fa", folder / "peaks.narrowPeak", folder / "variants.vcf")
-    each, rows, lines = peaks // chromosomes, [], []
+    each, lines = peaks // chromosomes, []
+    rows: list[tuple[object, ...]] = []
     for number in range(1, chromosomes + 1):
         name, gc = f"chr{number}", random.uniform(0.3, 0.65, 2 * each)
         is_strong = random.random(len(gc) * _SPACING) < np.repeat(gc, _SPACING)

@@ -44,9 +44,9 @@ def train(
     test_chromosomes: Annotated[
         str | None, _option("NAME,...", "Test on the regions of these chromosomes.")
     ] = None,
-    epochs: Annotated[int, _option("N", "The most passes over the training set.")] = 20,
+    epochs: Annotated[int, _option("N", "The most passes over the training set.")] = 15,
     patience: Annotated[int, _option("N", "Stop after N epochs without a gain.")] = 5,
-    filters: Annotated[int, _option("N", "Motif detectors; the network's size.")] = 96,
+    filters: Annotated[int, _option("N", "Motif detectors; the network's size.")] = 192,
 ) -> Analysis:
     """Train a convolutional network on DNA, and measure it on held-out sequences."""
     return megabase.epigenome.sequence.train

@@ -1,5 +1,6 @@
 """The labelled examples of a training run, from sequences or from regions and a genome."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -74,6 +75,8 @@ def read_examples(
     )
     if unlabelled or negatives is not None:
         require(task != "regression", "--task regression needs a column of values: --target.")
+        for table in tables.values():
+            _check_unlabelled(table, is_regions=is_regions)
         tables = {k: own.assign(label=str(int(k != _NEGATIVES))) for k, own in tables.items()}
     else:
         tables, task = _labelled(tables, target, task)
@@ -107,6 +110,17 @@ def _are_regions(sources: Mapping[str, Source], genome: Genome | None) -> bool:
     return genome is not None
 
 
+def _check_unlabelled(table: pd.DataFrame, *, is_regions: bool) -> None:
+    """All rows are about to get one class, so the table must not say otherwise."""
+    label = find_column(table, *_LABELS, required=False)
+    for column in [label, *(["name", "score"] if is_regions else [])]:
+        require(
+            column not in table or set(as_text(table[column])) != {"0", "1"},
+            f"{table.attrs['name']} would be taken as one class, but its column {column!r} holds "
+            f"0 and 1. Give --target {column} (in every file), or remove the column.",
+        )
+
+
 def _usual_length(table: pd.DataFrame) -> int:
     length = int(np.quantile(table["sequence"].str.len(), 0.95, method="higher"))
     require(
@@ -124,6 +138,8 @@ def _labelled(
     labelled = {}
     for split, table in tables.items():
         column = find_column(table, *(_LABELS if target is None else [target]))
+        if target is None and column != "label":
+            notify(f"The labels are in the column {column!r}. Choose another with --target.")
         cells = pd.Series(as_text(table[column]), table.index, dtype=str)
         missing = cells.isin(MISSING_NUMBER)
         require(not missing.all(), f"{table.attrs['name']} has no values in {column!r}.")
@@ -137,10 +153,15 @@ def _labelled(
         if task == "regression":
             labelled[split] = table.assign(label=to_numbers(table, column))
         else:
-            labelled[split] = table.assign(
-                label=cells.str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
-            )
+            names = {cell: _class_name(cell) for cell in cells.unique()}
+            labelled[split] = table.assign(label=cells.map(names))
     return labelled, task
+
+
+def _class_name(cell: str) -> str:
+    """One spelling for 1, 1.0 and 1E+00."""
+    is_whole = re.fullmatch(r"-?\d+([.,]0+)?([eE]\+?0+)?", cell) and not cell.isdecimal()
+    return re.split("[.,eE]", cell)[0] if is_whole else cell
 
 
 def _outcome(labels: pd.Series, task: str) -> tuple[Outcome, tuple[str, ...]]:

@@ -17,7 +17,8 @@ from megabase.io.genome import UNKNOWN
 from megabase.predict.outcomes import Outcome, log_odds
 from megabase.runtime.backend import Backend
 
-_RATE, _DECAY = 5e-3, 0.2
+_RATE, _DECAY = 4e-3, 0.25
+_BASES_A_SHIFT = 25
 _LEAST_BATCH, _MOST_BATCH, _UPDATES_AN_EPOCH = 16, 128, 100
 _CPU_BASES_AT_ONCE, _GPU_BASES_AT_ONCE = 1 << 14, 1 << 18
 
@@ -46,7 +47,7 @@ def fit_network(
             backend,
             seed=seed,
             prepare=one_hot,
-            augment=_either_strand if network.both_strands else None,
+            augment=_turned_and_shifted if network.both_strands else None,
             after_epoch=lambda: advance(1),
         )
 
@@ -116,7 +117,13 @@ def _loss(outcome: Outcome) -> Loss:
     return functional.cross_entropy
 
 
-def _either_strand(codes: Tensor, generator: torch.Generator) -> Tensor:
-    turn = torch.rand(len(codes), 1, generator=generator, device=codes.device) < 0.5
+def _turned_and_shifted(codes: Tensor, generator: torch.Generator) -> Tensor:
+    """A sequence without a direction has no exact anchor either, so it may move by a few bases."""
+    (count, length), device = codes.shape, codes.device
+    most = length // _BASES_A_SHIFT
+    starts = torch.randint(2 * most + 1, (count, 1), generator=generator, device=device)
+    padded = functional.pad(codes, (most, most), value=UNKNOWN)
+    codes = padded.gather(1, starts + torch.arange(length, device=device))
+    turn = torch.rand(count, 1, generator=generator, device=device) < 0.5
     backward = codes.flip(1)
     return torch.where(turn, torch.where(backward == UNKNOWN, backward, 3 - backward), codes)

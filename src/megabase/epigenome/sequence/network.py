@@ -7,9 +7,17 @@ from torch import Tensor, nn
 
 from megabase.epigenome.learning import Dropout
 
-_MOTIF_WIDTH, _HIDDEN = 11, 64
-_MOST_BINS = 128
-_PLACE_SCALE = 0.1
+_MOTIF_WIDTH, _HIDDEN = 13, 64
+_USUAL_BINS, _WIDEST_BIN = 36, 8
+# These bring the summed inputs of the linear terms to like sizes, so one learning rate suits all.
+_PLACE_SCALE, _MEAN_SCALE, _BEST_SCALE = 0.1, 4.0, 0.3
+
+
+class _StrongMatches(nn.Module):
+    """The squared excess over one standard deviation, so that detectors learn whole motifs."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        return torch.relu(values - 1).square()
 
 
 class SequenceNetwork(nn.Module):
@@ -18,15 +26,16 @@ class SequenceNetwork(nn.Module):
     The scores are the log odds of the second of two classes, a logit for each of more classes, or
     a quantity in its own units. An unknown base is a column of zeros or of quarters.
 
-    Motif detectors are pooled into bins, as in DeepBind (Alipanahi et al. 2015), and combined by
-    dilated residual convolutions, as in BPNet (Avsec et al. 2021). Each bin has a learned
-    embedding, so that a motif's distance from a summit or a TSS can count.
+    Motif detectors are pooled into bins. Their mean and best matches add to the score directly,
+    as in DeepBind (Alipanahi et al. 2015), and through dilated residual convolutions, as in BPNet
+    (Avsec et al. 2021). Each bin has a learned embedding, so that a motif's distance from a summit
+    or a TSS can count.
 
     Args:
         length: Bases in a sequence.
         classes: The classes' names; none for a quantity.
         both_strands: In evaluation mode, average over a sequence and its reverse complement.
-        filters: Motif detectors. The residual layers have half as many channels.
+        filters: Motif detectors. The residual layers have a quarter as many channels.
     """
 
     offset: Tensor
@@ -38,23 +47,25 @@ class SequenceNetwork(nn.Module):
         *,
         classes: tuple[str, ...] = ("0", "1"),
         both_strands: bool = True,
-        filters: int = 96,
-        dropout: float = 0.2,
+        filters: int = 192,
+        dropout: float = 0.3,
     ) -> None:
         super().__init__()
         self.length, self.classes = length, tuple(classes)
         self.both_strands, self.filters = both_strands, filters
         outputs = len(classes) if len(classes) > 2 else 1
-        pool = max(2, math.ceil(length / _MOST_BINS))
-        bins, width = math.ceil(length / pool), filters // 2
+        pool = min(max(math.ceil(length / _USUAL_BINS), 2), _WIDEST_BIN)
+        bins, width = math.ceil(length / pool), max(filters // 4, 4)
         # Convolutions are 2-D of height 1, since only those have the faster channels-last layout.
         self.motifs = nn.Sequential(
             nn.Conv2d(4, filters, (1, _MOTIF_WIDTH), padding=(0, _MOTIF_WIDTH // 2)),
             nn.MaxPool2d((1, pool), ceil_mode=True),
             nn.BatchNorm2d(filters),
-            nn.ReLU(),
+            _StrongMatches(),
         )
         self.drop_motifs = Dropout(dropout / 2)
+        self.best_match = nn.MaxPool2d((1, bins))
+        self.by_motif = nn.Linear(2 * filters, outputs)
         self.narrow = nn.Conv2d(filters, width, 1)
         self.embedding = nn.Parameter(torch.zeros(1, width, 1, bins))
         self.blocks = nn.ModuleList(
@@ -63,7 +74,7 @@ class SequenceNetwork(nn.Module):
                 nn.ReLU(),
                 nn.Conv2d(width, width, (1, 3), padding=(0, step), dilation=(1, step)),
             )
-            for step in ((1, 2, 4) if bins <= _MOST_BINS // 2 else (1, 2, 4, 8))
+            for step in ((1, 2) if bins <= _USUAL_BINS else (1, 2, 4, 8))
         )
         self.features = nn.Sequential(nn.BatchNorm2d(width), nn.ReLU())
         self.strongest = nn.MaxPool2d((1, bins))
@@ -88,13 +99,15 @@ class SequenceNetwork(nn.Module):
         values = self.motifs(centred.contiguous(memory_format=torch.channels_last))
         if self.training:
             values = values * self.drop_motifs(values.new_ones(len(values), self.filters, 1, 1))
+        means, best = values.mean(dim=(2, 3)), self.best_match(values).flatten(1)
+        additive = self.by_motif(torch.cat([_MEAN_SCALE * means, _BEST_SCALE * best], dim=1))
         values = self.narrow(values) + self.embedding
         for block in self.blocks:
             values = values + block(values)
         values = self.features(values)
         pooled = torch.cat([values.mean(dim=(2, 3)), self.strongest(values).flatten(1)], dim=1)
         placed = values.permute(0, 2, 3, 1).flatten(1) @ self.by_place
-        scores: Tensor = self.anywhere(pooled) + _PLACE_SCALE * placed
+        scores: Tensor = additive + self.anywhere(pooled) + _PLACE_SCALE * placed
         return scores
 
 

@@ -46,7 +46,7 @@ def hold_out(
     elif shares:
         splits[rows] = _at_random(identities(codes[rows]), strata[rows], shares, random)
     _report_repeats(identities(codes), splits)
-    return splits
+    return np.asarray(splits)
 
 
 def _at_random(
@@ -89,7 +89,7 @@ def _by_place(
         splits[chosen] = split
         if is_whole:
             notify(f"Held out as the {PURPOSES[split]} set: {', '.join(names[sorted(chosen)])}.")
-    return splits[groups]
+    return np.asarray(splits[groups])
 
 
 def _stretches(table: pd.DataFrame) -> Integers:

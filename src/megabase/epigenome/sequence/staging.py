@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from megabase.core.arrays import Array, Integers
-from megabase.core.errors import require
+from megabase.core.errors import examples, require
 from megabase.core.notices import note_dropped, notify
 from megabase.epigenome.sequence import bases, variants
 from megabase.epigenome.sequence.network import SequenceNetwork
@@ -59,6 +59,8 @@ def stage_sequences(
     else:
         codes = bases.centred(list(table["sequence"]), length, describe(source, "sequences"))
         table = table[["id"]]
+    if len(repeated := table["id"][table["id"].duplicated()].unique()):
+        notify(f"IDs are repeated: {examples(repeated)}. Every row was scored, in the given order.")
     step = max(_BLOCK_BASES // (length * (3 * length if mutagenesis else 1)), 1)
     pieces = (codes[at : at + step] for at in range(0, len(codes), step))
     return Staged(table, [(run.stage(f"codes-{i}", own), len(own)) for i, own in enumerate(pieces)])

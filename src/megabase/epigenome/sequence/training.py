@@ -61,9 +61,9 @@ def train(
     holdout: float = 0.1,
     valid_chromosomes: str | Sequence[str] | None = None,
     test_chromosomes: str | Sequence[str] | None = None,
-    epochs: int = 20,
+    epochs: int = 15,
     patience: int = 5,
-    filters: int = 96,
+    filters: int = 192,
     **options: Unpack[RunOptions],
 ) -> TrainResult:
     """Train a convolutional network to tell a sequence's label from its DNA.
