@@ -112,8 +112,9 @@ def dispersion_likelihoods(
     leverages = per_read.take(model.cell, axis=1) * fit.effective
     is_useful = leverages < _EXACT_LEVERAGE
     is_useful &= fit.spread.take(model.cell, axis=1) * reads >= _LEAST_INFORMATION * leverages
+    shares = fit.shares.take(model.cell, axis=1)
     logs = kernel.likelihoods(
-        methylated, reads * is_useful, fit.shares.take(model.cell, axis=1), leverages, model.grid
+        methylated * is_useful, reads * is_useful, shares, leverages, model.grid
     )
     logs -= logs.max(axis=1, keepdims=True)
     return np.asarray(np.exp(logs, out=logs))
