@@ -44,6 +44,7 @@ PEER_signatureanalyzer := signatureanalyzer==0.0.9 numpy==1.23.5 pandas==1.5.0 s
 	scikit-learn==1.3.2 matplotlib==3.7.5 tables==3.8.0 "setuptools<81"
 PEER_netzoopy := netzoopy==0.11.0 scikit-learn "setuptools<81"
 PEER_deeptools := deeptools
+PEER_memelite := memelite==0.5.0
 
 .peers/%:
 	$(PYTHON) -m venv $@

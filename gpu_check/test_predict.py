@@ -46,7 +46,7 @@ def test_convex_models(on_both, patients, model, task):
 
 @pytest.mark.parametrize("model", ["mlp", "cnn", "rnn"])
 def test_networks(on_both, patients, model):
-    cohort, options = patients, {**CLASSES, "select": 20}
+    cohort, options = patients, {**CLASSES, "top": 20}
     if model == "rnn":
         cohort, options = (
             simulate_courses(),

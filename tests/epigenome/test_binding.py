@@ -73,7 +73,9 @@ def test_case_ambiguous_bases_strands_and_chromosome_ends(tmp_path):
         write_motif(tmp_path / "M1", "Fos::Jun", WORD),
         write_motif(tmp_path / "M2", "X", "ACG"),
     ]
-    result = epigenome.motifs(motifs, genome=tmp_path / "g.fa", regions=regions, pval=1e-6)
+    result = epigenome.motifs(
+        motifs, genome=tmp_path / "g.fa", regions=regions, pval_threshold=1e-6
+    )
     found = result.sites[["chrom", "start", "end", "strand"]].to_numpy().tolist()
     assert found == [["chr1", 0, 10, "+"], ["chr1", 24, 34, "-"]]
     np.testing.assert_allclose(result.sites[["score", "pval"]], [[20, 4.0**-10]] * 2)
@@ -89,9 +91,9 @@ def test_regulators_are_spelt_as_the_annotation_has_them():
 
 def test_units_lose_no_site_at_their_cuts(study, monkeypatch):
     regions = pd.DataFrame({"chrom": ["chr2", "chr1"], "start": [3, 11], "end": [3000, 2500]})
-    whole = run(study, regions=regions, pval=0.05, background="regions")
+    whole = run(study, regions=regions, pval_threshold=0.05, background="regions")
     monkeypatch.setattr("megabase.epigenome.binding.scanning._MOST_BASES", 1024)
-    cut = run(study, regions=regions, pval=0.05, background="regions")
+    cut = run(study, regions=regions, pval_threshold=0.05, background="regions")
     pd.testing.assert_frame_equal(cut.sites, whole.sites)
     pd.testing.assert_frame_equal(cut.prior, whole.prior)
     np.testing.assert_allclose(whole.motifs["sites"], whole.motifs["expected"], rtol=0.15)
@@ -99,12 +101,12 @@ def test_units_lose_no_site_at_their_cuts(study, monkeypatch):
 
 def test_planted_sites_reach_the_networks(study, tmp_path):
     gtf, truth = study.folder / "genes.gtf", edges(study.genes.reset_index())
-    result = run(study, gtf=gtf, pval=1e-7, output=tmp_path)
+    result = run(study, gtf=gtf, pval_threshold=1e-7, output=tmp_path)
     assert truth < edges(result.prior)
     assert not any("could not" in notice for notice in result.record["notices"])
-    pd.testing.assert_frame_equal(result.sites, run(study, gtf=gtf, pval=1e-7).sites)
+    pd.testing.assert_frame_equal(result.sites, run(study, gtf=gtf, pval_threshold=1e-7).sites)
     peaks = study.folder / "peaks" / "S01.narrowPeak"
-    assert edges(run(study, gtf=gtf, regions=peaks, pval=1e-7).prior) == truth
+    assert edges(run(study, gtf=gtf, regions=peaks, pval_threshold=1e-7).prior) == truth
     assert run(study, gtf=gtf, gene_ids=True).prior["gene"].str.startswith("SIMG").all()
     from_sites = networks.spider(sites=tmp_path / "sites.bed", gtf=gtf).network
     for prior in (tmp_path / "prior.tsv", result.prior):
@@ -115,7 +117,7 @@ def test_shards_merge_and_a_scan_may_find_nothing(study, tmp_path):
     (tmp_path / "r.bed").write_text("chr1\t0\t50\n")
     files = (study.folder / "motifs.jaspar", "--genome", study.folder / "genome.fa")
     for shard in "12":
-        flags = ("--regions", tmp_path / "r.bed", "--shard", f"{shard}/2", "--pval", 1e-7)
+        flags = ("--regions", tmp_path / "r.bed", "--shard", f"{shard}/2", "--pval-threshold", 1e-7)
         megabase("epigenome", "motifs", *files, *flags, "-o", tmp_path / shard)
     said = megabase("merge", tmp_path / "1", tmp_path / "2", "-o", tmp_path / "all", "--no-report")
     assert "The prior is empty" in said
@@ -128,7 +130,7 @@ def test_bad_requests_are_named(study, tmp_path):
         ({}, "--regions or --gtf"),
         ({"regions": elsewhere}, "no known base"),
         ({"regions": elsewhere.assign(chrom="2L")}, "none of the chromosomes"),
-        ({"regions": elsewhere.assign(start=0), "pval": 1e-9}, "Raise --pval"),
+        ({"regions": elsewhere.assign(start=0), "pval_threshold": 1e-9}, "Raise --pval-threshold"),
     ]:
         with pytest.raises(InputError, match=message):
             run(study, **options)

@@ -52,3 +52,10 @@ def test_peak_columns(tmp_path):
 def test_bad_files(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize("header", ['"","V1","V2","V3","V4"', ",0,1,2,3"])
+def test_a_bed_that_r_or_pandas_read_and_wrote_again(tmp_path, header):
+    (tmp_path / "a.csv").write_text(f'{header}\n"1","chr1",5,8,"a"\n"2","chr2",9,20,"b"\n')
+    expected = {"chrom": ["chr1", "chr2"], "start": [5, 9], "end": [8, 20], "name": ["a", "b"]}
+    assert read_intervals(tmp_path / "a.csv", what="peaks").to_dict("list") == expected

@@ -293,3 +293,14 @@ def test_a_missing_library_gives_the_line_that_installs_it(save, monkeypatch, li
     monkeypatch.setitem(sys.modules, library.replace("-", "_"), None)
     with pytest.raises(ResourceError, match=f"pip install {library}$"):
         read(save(start))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [["0", "1", "2", "3"], ["gene_id", "unstranded", "stranded_first", "stranded_second"]],
+)
+def test_one_samples_counts_as_parquet(tmp_path, names):
+    rows = [["N_unmapped", 7, 7, 7], ["g1", 10, 4, 6], ["g2", 20, 9, 11]]
+    pd.DataFrame(rows, columns=names).to_parquet(tmp_path / "s1.parquet")
+    counts, _ = read_counts([tmp_path / "s1.parquet"])
+    assert counts.to_dict() == {"s1": {"g1": 10, "g2": 20}}

@@ -12,7 +12,7 @@ POSITION = np.arange(len(SHEET))
     [
         ({"subtype": SHEET["subtype"].mask(POSITION < 2, "rare")}, {}, "'rare' is seen in 2"),
         ({"batch": SHEET["subtype"]}, {"batch": "batch"}, "confounded"),
-        ({"event": SHEET["event"] + 1}, SURVIVAL, "holds '2'"),
+        ({"event": SHEET["event"] * 3}, SURVIVAL, "cannot be read as an event"),
         ({"p": POSITION // 2, "f": POSITION % 2}, {"subject": "p", "folds": "f"}, "would leak"),
         ({"f": SHEET["subtype"]}, {"folds": "f"}, "outside fold basal"),
         ({"p": POSITION // 2, "t": POSITION}, {"subject": "p", "time": "t"}, "changes within"),
@@ -73,3 +73,14 @@ def test_a_batch_of_one_and_constant_features_leave_no_gaps():
 def test_a_column_can_name_the_test_set():
     result = train(samples=SHEET.assign(set=np.where(POSITION < 40, "test", "train")), folds="set")
     assert list(result.predictions["sample"]) == list(SHEET.index[:40])
+
+
+def test_select_keeps_the_rows_that_it_names():
+    result = train(select="arm=treated", folds=2)
+    assert set(result.predictions["sample"]) == set(SHEET.index[SHEET["arm"] == "treated"])
+
+
+def test_events_may_be_coded_as_in_r():
+    expected = train(**SURVIVAL, folds=2).predictions
+    coded = train(**SURVIVAL, folds=2, samples=SHEET.assign(event=SHEET["event"] + 1)).predictions
+    assert coded.equals(expected)

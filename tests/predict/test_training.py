@@ -39,7 +39,7 @@ def noise(count, width, seed=0):
 def test_nothing_of_a_held_out_fold_reaches_its_model(model):
     """Selecting 20 of 1,000 features of noise on all samples would give an AUROC above 0.9."""
     matrix, sheet = noise(80, 1000)
-    options = {"model": model, "select": 20, "batch": "batch", "folds": "fold"}
+    options = {"model": model, "top": 20, "batch": "batch", "folds": "fold"}
     options |= {"subject": "patient", "time": "day"} if model == "rnn" else {}
     result = train(matrix, samples=sheet, **options)
     assert value(result, "auroc", model) < 0.68
@@ -64,7 +64,7 @@ def test_every_model_learns_classes_and_their_markers(model):
 @pytest.mark.parametrize("model", ["rbf-svm", "tree", "boosting", "mlp"])
 def test_other_models_learn_quantities_and_survival(model):
     sheet = SHEET.assign(drug_a=SHEET["drug_a"].mask(np.arange(150) < 9) * 100 + 500)
-    options = {"model": model, "samples": sheet, "holdout": 0.4, "select": 6}
+    options = {"model": model, "samples": sheet, "holdout": 0.4, "top": 6}
     result = train(target="drug_a,age", **options)
     assert (
         result.metrics_by_target.query("target == 'drug_a' and metric == 'r2'")["value"].iloc[0]
@@ -130,7 +130,7 @@ def test_subjects_keep_repeats_from_leaking():
 def test_batch_correction_recovers_a_hidden_signal():
     batch = np.arange(150) % 3
     shifted = EXPRESSION + np.random.default_rng(0).normal(0, 20, (60, 3))[:, batch]
-    options = {"samples": SHEET.assign(batch=batch), "target": "drug_a", "select": 5}
+    options = {"samples": SHEET.assign(batch=batch), "target": "drug_a", "top": 5}
     corrected = value(train(shifted, batch="batch", **options), "r")
     assert corrected > 0.75 and corrected > value(train(shifted, **options), "r") + 0.2
 

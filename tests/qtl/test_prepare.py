@@ -168,7 +168,7 @@ def test_samples_of_one_donor_are_never_merged_silently(assay, paired):
         prepare(assay, counts)
     with pytest.raises(InputError, match="several samples of 120 donors"):
         prepare(assay, counts, sample_map=sheet)
-    with pytest.raises(InputError, match="the column has 'N', 'T'"):
+    with pytest.raises(InputError, match="The values are 'N', 'T'"):
         prepare(assay, counts, sample_map=sheet, select="tissue=tumour")
     with pytest.raises(InputError, match="several donors"):
         prepare(assay, counts, sample_map=pd.concat([sheet, sheet[:1].assign(patient="x")]))

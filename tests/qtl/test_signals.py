@@ -102,6 +102,9 @@ def test_given_loci_need_no_phenotype_positions(planted):
         "no variant in its window",
         "not among the phenotypes",
     ]
+    spans = loci.assign(start=loci["pos"] - 1).rename(columns={"pos": "end", "phenotype_id": ""})
+    as_bed = plain.run(qtl.finemap, loci=spans, window=WINDOW)
+    pd.testing.assert_frame_equal(as_bed.credible_sets, result.credible_sets)
 
 
 def test_small_blocks_give_the_same_signals(planted, monkeypatch):

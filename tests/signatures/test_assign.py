@@ -105,7 +105,7 @@ def test_planted_exposures_noise_and_intervals(cohort, tmp_path):
     planted = [scaled.at[row.signature, row.sample] for row in rows.itertuples()]
     assert (
         0.88
-        < ((rows["lower"] <= planted + np.array(1e-6)) & (rows["upper"] + 1e-6 >= planted)).mean()
+        < ((rows["low"] <= planted + np.array(1e-6)) & (rows["high"] + 1e-6 >= planted)).mean()
         < 1
     )
     assert len(result.record["notices"]) == 1  # The empty sample; no figure failed.

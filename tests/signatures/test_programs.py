@@ -91,7 +91,8 @@ def test_variable_genes_have_the_largest_clipped_residuals(planted):
 
 
 def test_a_gene_list(planted, tmp_path):
-    (tmp_path / "genes").write_text("".join(f"gene{i}\n" for i in range(200, 310)))
+    as_r_writes = "".join(f'"{i - 199}","gene{i}"\n' for i in range(200, 310))
+    (tmp_path / "genes").write_text(f'"","x"\n{as_r_writes}')
     found = programs(labelled(planted.counts), genes=tmp_path / "genes", runs=1)
     assert len(found.programs) == 101
     assert found.record["dropped"][0]["count"] == 9

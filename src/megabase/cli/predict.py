@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import megabase
+from megabase.cli.expression import IdPrefix, Select
 from megabase.cli.shared import Analysis, Duplicates, analysis, group
 
 app = group("Predict outcomes from one or many omics.")
@@ -17,18 +18,17 @@ def _option(metavar: str, description: str) -> Any:
 
 Matrices = Annotated[list[Path], Argument(help="Features by samples: one file for each block.")]
 Names = Annotated[str | None, _option("NAME,...", "The blocks' names. Default: the files' names.")]
-IdPrefix = Annotated[
-    int | None, _option("N", "Match the matrices' samples on their first N characters.")
-]
 _MODELS = "elastic-net, linear-svm, rbf-svm, tree, forest, boosting, mlp, cnn or rnn."
-_SELECT = "Keep N features a block; 0 is all. Default: all for elastic-net, cnn and rnn, else 500."
+_TOP = "Keep N features a block; 0 is all. Default: all for elastic-net, cnn and rnn, else 500."
 
 
 @analysis(app, without=("device", "precision", "kernels", "seed"))
 def features(
     variants: Annotated[Path, Argument(help="A MAF, or copy-number segments (SEG).")],
     gtf: Annotated[Path | None, _option("FILE", "For segments: the genes, as GTF or GFF3.")] = None,
-    gene_key: Annotated[str, _option("NAME", "For segments: call genes by name or id.")] = "name",
+    gene_ids: Annotated[
+        bool, Option("--gene-ids", help="For segments: name genes by ID, not by symbol.")
+    ] = False,
     all_calls: Annotated[
         bool, Option("--all-calls", help="Count silent, non-coding and filtered calls too.")
     ] = False,
@@ -69,7 +69,7 @@ def train(
         str | None, _option("COLUMN,...", "Compare with a model of these columns alone.")
     ] = None,
     batch: Annotated[str | None, _option("COLUMN", "Batches to correct with ComBat.")] = None,
-    select: Annotated[int | None, _option("N", _SELECT)] = None,
+    top: Annotated[int | None, _option("N", _TOP)] = None,
     l1_ratio: Annotated[float, _option("X", "The lasso's share of the elastic net.")] = 0.2,
     class_weight: Annotated[str, _option("NAME", "balanced or none.")] = "balanced",
     permutations: Annotated[int, _option("N", "Repeat on N shuffled outcomes, for p-values.")] = 0,
@@ -77,6 +77,7 @@ def train(
     log: Annotated[
         str | None, _option("NAME,...", "Blocks to take as log2(x + 1), or all.")
     ] = None,
+    select: Select = None,
     id_prefix: IdPrefix = None,
     duplicates: Duplicates = "error",
 ) -> Analysis:

@@ -24,7 +24,7 @@ def prepare(
     ] = None,
     select: Annotated[
         list[str] | None,
-        Option(metavar="COLUMN=VALUE", help="Use these rows of the sample map. Can be repeated."),
+        Option(metavar="COLUMN=A,B", help="Use these rows of the sample map. May be repeated."),
     ] = None,
     replicates: Annotated[
         str, Option(metavar="RULE", help="For several samples a donor: error, first, mean or sum.")

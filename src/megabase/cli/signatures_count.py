@@ -10,7 +10,7 @@ from megabase.cli.shared import Analysis, analysis
 
 
 def count(
-    variants: Annotated[list[Path], Argument(help="VCF or MAF files, or folders of them.")],
+    variants: Annotated[list[Path], Argument(help="VCF, BCF or MAF files, or folders of them.")],
     genome: Annotated[
         Path | None,
         Option(metavar="FILE", help="FASTA or 2bit. Without it, a MAF's context column is used."),

@@ -15,8 +15,8 @@ from megabase.io.tables import Source, describe, find_column
 
 _ALIGNMENT = re.compile(r"^.*[/\\]|(?:[._-]?(?:Aligned|sorted\w*|markdup|out))*\.(?:[bs]|cr)am$")
 _EVENT_WORDS = {
-    **dict.fromkeys(("1", "true", "yes", "dead", "deceased", "event", "1:deceased"), 1.0),
-    **dict.fromkeys(("0", "false", "no", "alive", "living", "censored", "0:living"), 0.0),
+    **dict.fromkeys(("1", "true", "yes", "dead", "deceased", "event"), 1.0),
+    **dict.fromkeys(("0", "false", "no", "alive", "living", "censored"), 0.0),
 }
 
 
@@ -57,7 +57,7 @@ def join_sheet(
     known = [*keys, *([] if bare is keys else bare)]
     sheet = read_sample_table(source, what="samples", samples=known, duplicates=duplicates)
     for condition in select:
-        sheet = sheet[_meets(sheet, condition, sheet_name)]
+        sheet = sheet[meets(sheet, condition, sheet_name)]
     if bare is not keys and not keys.isin(sheet.index).any():
         notify(f"Matched samples without their folder and suffix, as in {keys[0]!r}.")
         keys = bare
@@ -87,7 +87,8 @@ def as_labels(values: pd.Series) -> pd.Series:
     return values.map(lambda value: f"{value:.15g}", na_action="ignore").astype(object)
 
 
-def _meets(sheet: pd.DataFrame, condition: str, name: str) -> Booleans:
+def meets(sheet: pd.DataFrame, condition: str, name: str) -> Booleans:
+    """Which rows meet a condition of --select, such as 'tissue=liver,lung'."""
     column, sign, wanted = (part.strip() for part in condition.partition("="))
     require(bool(column and sign), f"--select must be like tissue=liver, not {condition!r}.")
     values = as_labels(sheet[column_of(sheet, column)])
@@ -112,22 +113,29 @@ def complete_rows(sheet: pd.DataFrame, columns: Sequence[str]) -> Booleans:
     return kept
 
 
-def read_survival(sheet: pd.DataFrame, time: str, event: str) -> pd.DataFrame:
-    """`time` and `event` (True or False) of the samples that have both, and a time above 0."""
-    times, events = sheet[column_of(sheet, time)], sheet[column_of(sheet, event)]
-    require(times.dtype.kind == "f", f"The survival times in {time!r} must be numbers.")
-    words = as_labels(events).str.lower()
+def as_events(values: pd.Series) -> pd.Series:
+    """1 for an event, 0 for a censored time, and NaN where that is missing."""
+    # cBioPortal writes '1:DECEASED'.
+    words = as_labels(values).map(lambda word: word.split(":")[0].lower(), na_action="ignore")
     if set(words.dropna()) == {"1", "2"}:
-        notify(f"Read 2 in {event!r} as an event and 1 as censored, as R does.")
+        notify(f"Read 2 in {values.name!r} as an event and 1 as censored, as R does.")
         words = words.map({"1": "0", "2": "1"})
-    unknown = events[words.notna() & ~words.isin(_EVENT_WORDS)].unique()
+    unknown = values[words.notna() & ~words.isin(_EVENT_WORDS)].unique()
     if len(unknown):
         raise InputError(
-            f"{event!r} has {plural(len(unknown), 'value')} that cannot be read as an event: "
+            f"{values.name!r} has {plural(len(unknown), 'value')} that cannot be read as an event: "
             f"{examples(unknown)}. Write 1 for an event and 0 for a censored time."
         )
-    usable = (times > 0) & words.notna()
+    return words.map(_EVENT_WORDS).astype(float)
+
+
+def read_survival(sheet: pd.DataFrame, time: str, event: str) -> pd.DataFrame:
+    """`time` and `event` (True or False) of the samples that have both, and a time above 0."""
+    times = sheet[column_of(sheet, time)]
+    require(times.dtype.kind == "f", f"The survival times in {time!r} must be numbers.")
+    events = as_events(sheet[column_of(sheet, event)])
+    usable = (times > 0) & events.notna()
     reason = "from survival only: the time is missing or not above 0, or the event is missing"
     note_dropped("sample", reason, sheet.index[~usable])
     require(bool(usable.any()), f"No sample has both a positive {time!r} and an {event!r}.")
-    return pd.DataFrame({"time": times, "event": words.map(_EVENT_WORDS) == 1})[usable]
+    return pd.DataFrame({"time": times, "event": events == 1})[usable]

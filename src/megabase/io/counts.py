@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from megabase.core.arrays import Floats
 from megabase.core.errors import examples, plural, require, require_choice
@@ -126,13 +128,26 @@ def _are_made_up(names: Sequence[object]) -> bool:
     return len(given) > 1 and all(map(is_default_name, given))
 
 
+def _name_one_sample(names: Sequence[str]) -> bool:
+    return any(name.lower() in (_GDC_COLUMNS[0], *_ESTIMATES) for name in names)
+
+
+def _is_parquet_of_one_sample(path: Path) -> bool:
+    try:
+        names = pq.read_schema(path).names
+    except (pa.ArrowException, OSError):
+        return False  # The matrix reader says what is wrong with it.
+    if len(names) == 4 and _are_made_up(names):
+        return list(read_table(path, what="counts").iloc[:1, 0]) == ["N_unmapped"]
+    return _name_one_sample(names)
+
+
 def _holds_one_sample(path: Path) -> bool:
     if file_kind(path) == "parquet":
-        return False
+        return _is_parquet_of_one_sample(path)
     with open_table(path, _is_header) as layout:
         if layout.names is not None and not _are_made_up(layout.names):
-            names = {name.lower() for name in layout.names}
-            return not names.isdisjoint((_GDC_COLUMNS[0], *_ESTIMATES))
+            return _name_one_sample(layout.names)
         if not layout.sample:
             return False
         row = layout.sample[0][are_row_numbers(layout.names or [], layout.sample) : layout.width]

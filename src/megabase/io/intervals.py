@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from megabase.core.arrays import Integers
 from megabase.core.errors import InputError, examples, plural, require
 from megabase.core.notices import note_dropped, notify
-from megabase.io.headers import simplified
+from megabase.io.headers import is_default_name, simplified
 from megabase.io.numbers import MISSING_NUMBER, is_number, mostly_numbers, parse_numbers
 from megabase.io.positions import parse_spans
 from megabase.io.tables import Source, as_path, describe, locate, read_table
@@ -76,6 +76,11 @@ def interval_cells(source: Source, what: str) -> _Cells:
         header, cells, place = _text_cells(as_path(source, what))
     while len(cells) > 3 and not (header and header[-1]) and _is_blank(cells[-1]):
         header, cells = header and header[:-1], cells[:-1]  # A separator ends each line.
+    if header and len(header) > 3 and header[0] == "" and _are_whole(cells[0]):
+        in_file = place  # The first column is row numbers.
+        header, cells, place = header[1:], cells[1:], lambda row, at: in_file(row, at + 1)
+    if header and all(map(is_default_name, header)):
+        header = None  # R or pandas numbered the columns of a file that had no header.
     if len(cells[0]) > 1 and simplified(cells[0][-1].as_py()) in ("total", "sum"):
         note_dropped("row", f"the sum of the other rows of {name}", [cells[0][-1].as_py()])
         cells = [column[:-1] for column in cells]
@@ -98,6 +103,10 @@ def interval_names(table: pd.DataFrame) -> pd.Series:
     return table["name"].where(~table["name"].isin(["", "."]), places)
 
 
+def _are_whole(cells: pa.Array) -> bool:
+    return bool(pc.all(pc.utf8_is_decimal(cells)).as_py())
+
+
 def _is_blank(cells: pa.Array) -> bool:
     return bool(pc.all(pc.equal(cells, "")).as_py())
 
@@ -113,7 +122,8 @@ def _table_cells(source: Source, what: str) -> _Cells:
 
 
 def _is_header(cells: Sequence[str]) -> bool:
-    return len(cells) >= 3 and not any(map(is_number, cells[1:3]))
+    is_numbered = list(cells[:4]) == ["", "0", "1", "2"]  # As pandas writes a BED that it read.
+    return is_numbered or (len(cells) >= 3 and not any(map(is_number, cells[1:3])))
 
 
 def _text_cells(path: Path) -> _Cells:

@@ -165,13 +165,11 @@ class Evaluation:
 def _needs(study: Study, method: Method, backend: Backend) -> Needs:
     """A fold holds a few copies of its columns, and the candidates of every inner fold."""
     inputs, kind = study.inputs, MODELS[method.model]
-    sizes, select = (
+    sizes, top = (
         [len(block) for block in inputs.blocks.values()],
-        kind.recipe(method.select).select,
+        kind.recipe(method.top).top,
     )
-    columns = sum(min(size, select or size) for size in sizes) * (
-        1 + (inputs.treatment is not None)
-    )
+    columns = sum(min(size, top or size) for size in sizes) * (1 + (inputs.treatment is not None))
     cases, outputs, folds = len(study.cases), len(study.outcome.values), method.inner_folds + 1
     each = inputs.visits.size * inputs.blocks[0].itemsize
     unit = (3 * max(sizes) + (3 if backend.on_cpu else 2 + folds) * columns) * each

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from megabase.core.arrays import Floats, Integers
-from megabase.core.errors import InputError, examples, require, require_choice
+from megabase.core.errors import InputError, examples, require
 from megabase.core.notices import note_dropped, notify
 from megabase.io.gtf import read_gtf
 from megabase.io.ids import match_chromosomes
@@ -36,7 +36,7 @@ def features(
     variants: Source,
     *,
     gtf: str | os.PathLike[str] | None = None,
-    gene_key: str = "name",
+    gene_ids: bool = False,
     all_calls: bool = False,
     min_samples: int = 1,
     **options: Unpack[RunOptions],
@@ -46,16 +46,15 @@ def features(
     Args:
         variants: A MAF, or copy-number segments.
         gtf: For segments: the genes, on the same genome build.
-        gene_key: For segments: call genes by 'name' or by 'id'.
+        gene_ids: For segments: name genes by ID, not by symbol.
         all_calls: For a MAF: count silent, non-coding and filtered calls too.
         min_samples: Keep the genes that are mutated in, or covered by, this many samples.
     """
-    require_choice("--gene-key", gene_key, ("name", "id"))
     require(min_samples >= 1, "--min-samples must be at least 1.")
     with start_run(
         "predict features",
         inputs={"variants": variants, "gtf": gtf},
-        parameters={"gene_key": gene_key, "all_calls": all_calls, "min_samples": min_samples},
+        parameters={"gene_ids": gene_ids, "all_calls": all_calls, "min_samples": min_samples},
         outputs=[MATRIX],
         options=options,
     ) as run:
@@ -69,7 +68,7 @@ def features(
                 "If it holds copy-number segments, give the genes with --gtf."
             )
         else:
-            matrix = _copy_number(run, read_segments(variants), _genes(gtf, gene_key))
+            matrix = _copy_number(run, read_segments(variants), _genes(gtf, gene_ids))
             counts = matrix.notna().sum(axis=1)
         rare = counts < min_samples
         note_dropped("gene", f"found in fewer than {min_samples} samples", matrix.index[rare])
@@ -106,9 +105,9 @@ def _mutations(run: Run, calls: pd.DataFrame, all_calls: bool) -> pd.DataFrame:
     return pd.DataFrame(mutated, genes, samples)
 
 
-def _genes(gtf: str | os.PathLike[str], key: str) -> pd.DataFrame:
+def _genes(gtf: str | os.PathLike[str], by_id: bool) -> pd.DataFrame:
     genes = read_gtf(gtf).genes
-    names = genes[f"gene_{key}"]
+    names = genes["gene_id" if by_id else "gene_name"]
     if (shared := names.duplicated(keep=False)).any():
         notify(f"Genes that share a name go by their IDs: {examples(names[shared].unique())}.")
     return genes.set_index(names.where(~shared, genes["gene_id"]))

@@ -39,7 +39,7 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Recipe:
-    select: int = 0
+    top: int = 0
     """Features kept of each block; 0 keeps all."""
     sparse: bool = False
     """Whether the model picks single features, which decides how blocks are balanced."""
@@ -65,10 +65,10 @@ def learn(
             own |= _combat(values, inputs.batches[samples], inputs.batches.max() + 1, backend)
             _correct(values, own, inputs.batches[samples])
         own["centre"], own["scale"] = _moments(values)
-        if 0 < recipe.select < len(block):
+        if 0 < recipe.top < len(block):
             standard = _by_case(_standardise(values, own), inputs, cases)
             strength = _strength(standard, outcome, _contrast(inputs, state, cases))
-            kept = np.sort(np.argsort(-strength, kind="stable")[: recipe.select])
+            kept = np.sort(np.argsort(-strength, kind="stable")[: recipe.top])
             own = {name: array[kept] for name, array in own.items()}
         state |= {f"{number}.{name}": array for name, array in own.items()}
     _balance(state, list(inputs.blocks), recipe)

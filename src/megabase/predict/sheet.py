@@ -9,6 +9,7 @@ import pandas as pd
 from megabase.core.arrays import Floats, Integers
 from megabase.core.errors import InputError, examples, require, require_choice
 from megabase.core.notices import note_dropped, notify
+from megabase.expression.sheets import as_events, as_labels
 from megabase.io.tables import find_column
 from megabase.predict.outcomes import Outcome
 
@@ -16,8 +17,6 @@ TASKS = CLASSIFICATION, REGRESSION, SURVIVAL = "classification", "regression", "
 Encoding: TypeAlias = Mapping[str, list[str] | None]
 """Each clinical variable's levels; None for a number."""
 
-_EVENTS = dict.fromkeys(("1", "true", "yes", "dead", "deceased", "event"), 1.0)
-_EVENTS |= dict.fromkeys(("0", "false", "no", "alive", "living", "censored"), 0.0)
 _FEW_VALUES = 10
 
 
@@ -25,20 +24,13 @@ def column(sheet: pd.DataFrame, name: str) -> pd.Series:
     return sheet[find_column(sheet, name)]
 
 
-def words(values: pd.Series) -> pd.Series:
-    """As text, with 1 for 1.0, and NaN where missing."""
-    if values.dtype.kind != "f":
-        return values
-    return values.map(lambda value: f"{value:.15g}", na_action="ignore").astype(object)
-
-
 def levels_of(values: pd.Series) -> list[str]:
-    return list(words(pd.Series(np.sort(values.dropna().unique()))))
+    return list(as_labels(pd.Series(np.sort(values.dropna().unique()))))
 
 
 def codes_of(values: pd.Series, levels: Sequence[str]) -> Integers:
     """−1 where the value is missing or not among the levels."""
-    return np.asarray(pd.Index(levels, dtype=object).get_indexer(words(values)), np.int64)
+    return np.asarray(pd.Index(levels, dtype=object).get_indexer(as_labels(values)), np.int64)
 
 
 def numbers(sheet: pd.DataFrame, name: str, role: str) -> Floats:
@@ -86,23 +78,12 @@ def outcome_table(
     usable = table.notna().any(axis=1)
     reason = f"no {' or '.join(map(repr, targets[:3]))}"
     if event is not None:
-        table.insert(1, "", _events(column(sheet, event)))
+        table.insert(1, "", as_events(column(sheet, event)))
         usable = (table.iloc[:, 0] > 0) & table[""].notna()
         reason = f"{targets[0]!r} is zero, negative or missing, or {event!r} is missing"
     note_dropped("sample", reason, table.index[~usable])
     require(usable.any(), f"No sample has a usable outcome: {reason}.")
     return table[usable]
-
-
-def _events(values: pd.Series) -> pd.Series:
-    # cBioPortal writes '1:DECEASED'.
-    events = words(values).map(lambda w: _EVENTS.get(w.split(":")[0].lower()), na_action="ignore")
-    unknown = words(values)[values.notna() & events.isna()].unique()
-    require(
-        len(unknown) == 0,
-        f"{values.name!r} holds {examples(unknown)}. Write 1 for an event and 0 for censoring.",
-    )
-    return events.astype(float)
 
 
 def to_outcome(table: pd.DataFrame, task: str, *, balanced: bool) -> tuple[Outcome, list[str]]:
@@ -168,7 +149,7 @@ def arrange_visits(
     if subject is None:
         raise InputError("--time needs --subject, which says whose course a sample belongs to.")
     require_complete(sheet, time)
-    owners, names = pd.factorize(words(require_complete(sheet, subject)), sort=True)
+    owners, names = pd.factorize(as_labels(require_complete(sheet, subject)), sort=True)
     visits = pd.DataFrame({"owner": owners, "time": numbers(sheet, time, "--time")})
     require(
         not visits.duplicated().any(),

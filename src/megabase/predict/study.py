@@ -9,6 +9,7 @@ import pandas as pd
 from megabase.core.arrays import Array, Booleans, Floats, Integers
 from megabase.core.errors import examples, plural, require
 from megabase.core.notices import note_dropped, notify
+from megabase.expression.sheets import meets
 from megabase.io.ids import match_ids
 from megabase.io.samples import read_sample_table
 from megabase.io.tables import Source, describe
@@ -94,7 +95,7 @@ class Study:
 
 
 def read_sheet(
-    samples: Source, blocks: Mapping[str, pd.DataFrame], duplicates: str
+    samples: Source, blocks: Mapping[str, pd.DataFrame], duplicates: str, select: Sequence[str] = ()
 ) -> pd.DataFrame:
     """The rows of the samples that some block has, sorted by ID so that no order matters."""
     name = describe(samples, "samples")
@@ -106,6 +107,8 @@ def read_sheet(
         if "has none of the samples" in str(error) and min(lengths) > 12:
             error.args = (f"{error} If they share their first N characters, give --id-prefix N.",)
         raise
+    for condition in select:
+        sheet = sheet[meets(sheet, condition, name)]
     for block, matrix in blocks.items():
         require(
             matrix.columns.isin(sheet.index).any(),

@@ -1,5 +1,6 @@
 """Training and honest evaluation by nested cross-validation."""
 
+from collections.abc import Sequence
 from typing import Unpack
 
 from megabase.core.errors import examples, import_library, require, require_choice
@@ -56,12 +57,13 @@ def train(
     treatment: str | None = None,
     baseline: Names = None,
     batch: str | None = None,
-    select: int | None = None,
+    top: int | None = None,
     l1_ratio: float = 0.2,
     class_weight: str = "balanced",
     permutations: int = 0,
     names: Names = None,
     log: Names = None,
+    select: str | Sequence[str] | None = None,
     id_prefix: int | None = None,
     duplicates: str = "error",
     **options: Unpack[RunOptions],
@@ -84,15 +86,17 @@ def train(
         treatment: A column of two arms, which is crossed with the features.
         baseline: Columns whose own prediction the models are set beside.
         batch: Batches to correct with ComBat.
-        select: Features to keep of each block; 0 keeps all. The default depends on the model.
+        top: Features to keep of each block; 0 keeps all. The default depends on the model.
         l1_ratio: The lasso's share of the elastic-net penalty.
         class_weight: 'balanced' gives each class the same weight, 'none' each sample.
         permutations: Repeat everything on this many shuffled outcomes, for p-values.
         names: The blocks' names. Default: the files' names.
         log: The blocks to take as log2(x + 1), or 'all'.
+        select: Conditions on the sample sheet, such as 'tissue=liver,lung'.
         id_prefix: Match the matrices' samples on this many first characters.
     """
     sources, models = sources_of(matrices), list(dict.fromkeys(listed(model)))
+    conditions = [select] if isinstance(select, str) else list(select or [])
     names = block_names(sources, names)
     log = names if listed(log) == ["all"] else listed(log)
     columns = Columns(
@@ -101,15 +105,15 @@ def train(
     require_choice("--class-weight", class_weight, ("balanced", "none"))
     require(inner_folds >= 2, "--inner-folds must be at least 2.")
     require(0 <= l1_ratio <= 1, "--l1-ratio must lie between 0 and 1.")
-    require(permutations >= 0 and (select or 0) >= 0, "--permutations and --select start at 0.")
+    require(permutations >= 0 and (top or 0) >= 0, "--permutations and --top start at 0.")
     _check_names(models, names, log, columns)
     parameters = {"target": columns.targets, "event": event, "task": task, "model": models}
     parameters |= {"subject": subject, "time": time, "treatment": treatment, "batch": batch}
     parameters |= {"clinical": columns.clinical, "baseline": columns.baseline}
     parameters |= {"names": names, "log": log, "duplicates": duplicates}
     settings = {"folds": str(folds), "holdout": holdout, "inner_folds": inner_folds}
-    settings |= {"select": select, "l1_ratio": l1_ratio, "class_weight": class_weight}
-    settings |= {"permutations": permutations, "id_prefix": id_prefix}
+    settings |= {"top": top, "l1_ratio": l1_ratio, "class_weight": class_weight}
+    settings |= {"permutations": permutations, "select": conditions, "id_prefix": id_prefix}
     with start_run(
         "predict train",
         inputs={"matrices": sources, "samples": samples},
@@ -117,13 +121,15 @@ def train(
         outputs=OUTPUTS,
         options=options,
     ) as run:
+        if run.settings.output is not None:
+            import_library("safetensors", "Saving a model")
         blocks = {}
         for name, source in zip(names, sources, strict=True):
             blocks[name] = read_block(source, name, id_prefix=id_prefix, duplicates=duplicates)
             blocks[name] = on_scale(blocks[name], name, log=name in log)
         study = load_study(
             blocks,
-            read_sheet(samples, blocks, duplicates),
+            read_sheet(samples, blocks, duplicates, conditions),
             columns,
             task=task,
             balanced=class_weight == "balanced",
@@ -131,7 +137,7 @@ def train(
         )
         blocks.clear()
         codes, fold_names = outer_folds(study, folds, holdout, run.seed)
-        methods = [Method(name, select, l1_ratio, inner_folds, run.seed) for name in models]
+        methods = [Method(name, top, l1_ratio, inner_folds, run.seed) for name in models]
         evaluation = Evaluation(
             run, study, codes, methods, baseline=columns.baseline, permutations=permutations
         )

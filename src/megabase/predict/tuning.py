@@ -19,7 +19,7 @@ from megabase.runtime.backend import Backend
 @dataclass(frozen=True)
 class Method:
     model: str
-    select: int | None
+    top: int | None
     l1_ratio: float
     inner_folds: int
     seed: int
@@ -59,7 +59,7 @@ class Tuner:
     def __init__(self, inputs: Inputs, outcome: Outcome, method: Method, backend: Backend) -> None:
         self.inputs, self.outcome, self.method, self.backend = inputs, outcome, method, backend
         self.kind = MODELS[method.model]
-        self.recipe = self.kind.recipe(method.select)
+        self.recipe = self.kind.recipe(method.top)
         self.learner = self.kind.make(backend, method.seed, method.l1_ratio)
 
     def tune(self, cases: Integers, subjects: Integers) -> Tuned:

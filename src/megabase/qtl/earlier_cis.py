@@ -15,7 +15,7 @@ from megabase.io.fingerprints import FileSet
 from megabase.io.genotypes import GenotypeSource
 from megabase.io.ids import match_ids
 from megabase.io.tables import Source, find_column, read_table, to_numbers
-from megabase.qtl.loci import DEFAULT_WINDOW, Groups, Locus, Skipped, read_groups
+from megabase.qtl.loci import DEFAULT_WINDOW, Groups, Locus, Skipped, id_column, read_groups
 from megabase.qtl.results import CIS, GROUPS, CisResult
 from megabase.qtl.significance import DEFAULT_FDR
 from megabase.qtl.study import Study, genotype_input
@@ -131,7 +131,7 @@ class EarlierCis:
         if self.source is None:
             raise InputError("Give --cis: the folder of a finished megabase qtl cis.")
         text = read_table(self.source, what="cis result")
-        ids = list(text[find_column(text, "phenotype_id")])
+        ids = list(text[id_column(text)])
         numeric = (*NULL_COLUMNS, "pval_nominal", "qval")
         table = pd.DataFrame({name: to_numbers(text, find_column(text, name)) for name in numeric})
         logged = find_column(text, "neg_log10_pval_beta", required=False)

@@ -161,11 +161,30 @@ def rows_between(genotypes: Genotypes, chrom: str, first: ArrayLike, last: Array
     return np.asarray(variants.start + np.searchsorted(positions, keys.astype(positions.dtype)))
 
 
+def id_column(table: pd.DataFrame) -> str:
+    """The column of phenotype IDs. R's row names have no name."""
+    names = ("phenotype_id", "phenotype", "gene_id", "gene")
+    return find_column(table, *names, required="" not in table.columns) or ""
+
+
+def _given_spans(table: pd.DataFrame) -> tuple[list[int], list[int]] | None:
+    """Each row's first and last base, from `pos` or from BED's `start` and `end`."""
+
+    def bases(*names: str) -> Integers:
+        return to_numbers(table, find_column(table, *names), allow_missing=False).astype(np.int64)
+
+    if find_column(table, "pos", "position", required=False):
+        return bases("pos", "position").tolist(), bases("pos", "position").tolist()
+    if find_column(table, "start", required=False):
+        return (bases("start") + 1).tolist(), bases("end").tolist()
+    return None
+
+
 def read_loci(source: Source, study: Study, window: int) -> tuple[list[Locus], list[Skipped]]:
-    """Loci from a table of phenotypes, each around a position if the table gives one."""
+    """Loci from a table of phenotypes, each around a position or span if the table gives one."""
     require(window >= 0, "--window cannot be negative.")
     table, known = read_table(source, what="loci"), study.phenotypes
-    ids = list(table[find_column(table, "phenotype_id", "phenotype", "gene_id", "gene")])
+    ids = list(table[id_column(table)])
     listed = list(dict.fromkeys(ids))
     theirs, ours = match_ids(
         listed,
@@ -178,7 +197,7 @@ def read_loci(source: Source, study: Study, window: int) -> tuple[list[Locus], l
     rows = {listed[their]: int(our) for their, our in zip(theirs, ours, strict=True)}
     skipped = [Skipped(name, "not among the phenotypes") for name in listed if name not in rows]
     places: set[tuple[Any, ...]] = set()
-    if (column := find_column(table, "pos", "position", required=False)) is None:
+    if (spans := _given_spans(table)) is None:
         require(
             study.has_positions, "The phenotypes have no positions. Give the loci chrom and pos."
         )
@@ -189,21 +208,12 @@ def read_loci(source: Source, study: Study, window: int) -> tuple[list[Locus], l
     else:
         chroms = list(table[find_column(table, "chrom", "chr", "chromosome")])
         spelt = match_chromosomes(chroms, study.genotypes.chromosomes)
-        for name, chrom, pos in zip(
-            ids,
-            chroms,
-            to_numbers(table, column, allow_missing=False).astype(int).tolist(),
-            strict=True,
-        ):
+        for name, chrom, first, last in zip(ids, chroms, *spans, strict=True):
             if name in rows:
+                place = f"{chrom}:{first}" if first == last else f"{chrom}:{first}-{last}"
+                row = rows[name]
                 places.add(
-                    (
-                        f"{known.index[rows[name]]}:{chrom}:{pos}",
-                        rows[name],
-                        spelt.get(chrom, chrom),
-                        pos,
-                        pos,
-                    )
+                    (f"{known.index[row]}:{place}", row, spelt.get(chrom, chrom), first, last)
                 )
     found = []
     for name, row, chrom, first, last in places:

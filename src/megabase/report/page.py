@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from megabase.core.errors import MegabaseError
 from megabase.core.files import whole
 from megabase.core.notices import notify
 from megabase.report import style
@@ -59,7 +60,7 @@ def write_report(run: Run, build: Callable[[], Page]) -> None:
         with run.timed("Report"):
             write_page(run.path(REPORT), build(), run.refresh())
     except Exception as error:  # noqa: BLE001 - the tables are written and must not be lost
-        notify(f"The report could not be written ({error!r}). The tables are complete.")
+        notify(f"The report could not be written ({_cause(error)}). The tables are complete.")
 
 
 def write_page(path: Path, page: Page, record: Mapping[str, Any] | None = None) -> None:
@@ -110,7 +111,7 @@ def _plot(plot: Plot) -> dict[str, Any]:
             figure.savefig(image, format="png", metadata={"Software": None})
         section["image"] = base64.b64encode(image.getvalue()).decode()
     except Exception as error:  # noqa: BLE001 - one figure must not cost the others
-        notify(f"The figure '{plot.title}' could not be drawn ({error!r}).")
+        notify(f"The figure '{plot.title}' could not be drawn ({_cause(error)}).")
         section["caption"] = "This figure could not be drawn."
     return section
 
@@ -127,6 +128,10 @@ def _plain_log_labels(figure: "Figure") -> None:
             if axis.get_scale() == "log" and high < 100 * low:
                 # Powers of ten alone could leave a single label, or none.
                 axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+
+
+def _cause(error: Exception) -> str:
+    return str(error) if isinstance(error, MegabaseError) else repr(error)
 
 
 def _listed(value: object) -> str:

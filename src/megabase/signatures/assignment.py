@@ -74,7 +74,7 @@ class BootstrapUnit:
             support = (draws > 0).mean(axis=0)
             table = pd.DataFrame(
                 {"sample": sample, "signature": np.arange(len(lower)), "exposure": exposures[row]}
-                | {"lower": lower, "upper": upper, "support": support}
+                | {"low": lower, "high": upper, "support": support}
             )
             tables.append(table[(support > 0) | (exposures[row] > 0)])
         part.save_table("intervals", pd.concat(tables))

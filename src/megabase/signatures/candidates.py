@@ -44,7 +44,8 @@ def read_candidates(source: Source | None, types: pd.Series, known: pd.Index) ->
     if all(isinstance(column, int) for column in table.columns):
         require(table.shape[1] <= 2, f"{name} needs a header with 'type' and 'signature'.")
         table.columns = ["type", "signature"][-table.shape[1] :]
-    column = find_column(table, "signature", "signatures")
+    is_list = table.shape[1] - (table.columns[0] == "") == 1
+    column = table.columns[-1] if is_list else find_column(table, "signature", "signatures")
     require_filled(table, column)
     unknown = table[column][~table[column].isin(known)].unique()
     require(
@@ -53,7 +54,6 @@ def read_candidates(source: Source | None, types: pd.Series, known: pd.Index) ->
         f"{examples(unknown)}. It has {examples(known)}. Correct or remove them.",
     )
     offered = known[known.isin(table[column])]
-    is_list = table.shape[1] - (table.columns[0] == "") == 1
     if is_list:
         return pd.DataFrame(True, types.index, offered)
     allowed = pd.crosstab(table[find_column(table, *_TYPE_COLUMNS)], table[column]) > 0

@@ -1,16 +1,19 @@
 """The genes that programs are fitted to, and those that mark each program."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from megabase.core.arrays import Floats, Integers
-from megabase.core.errors import examples, require
+from megabase.core.errors import InputError, examples, require
 from megabase.core.notices import note_dropped, notify
 from megabase.io.cells import Cells
-from megabase.io.tables import Source, describe, read_table
+from megabase.io.gene_sets import read_gene_list
+from megabase.io.ids import match_ids
+from megabase.io.tables import Source, describe
 
 _ENTRIES_AT_ONCE = 1 << 21
 _LEAST_CELLS = 10
@@ -67,7 +70,13 @@ def variable_genes(data: Cells, count: int) -> Integers:
 def listed_genes(data: Cells, source: Source) -> Integers:
     """The positions of the genes whose ID or symbol is in a table's first column."""
     known = data.genes.union(data.symbols)
-    names = read_table(source, what="gene list", header=False).iloc[:, 0]
+    listed = read_gene_list(source.iloc[:, 0] if isinstance(source, pd.DataFrame) else source)
+    names = pd.Index(listed)
+    if not names.isin(known).any():
+        with suppress(InputError):  # They may differ by a version suffix alone.
+            sides = {"left_name": "the gene list", "right_name": "the matrix"}
+            own, theirs = match_ids(listed, data.genes, noun="gene", report=False, **sides)
+            names = data.genes[theirs].append(names.delete(own))
     found = np.flatnonzero(data.genes.isin(names) | data.symbols.isin(names))
     require(
         len(found) > 1,

@@ -121,6 +121,6 @@ def _draw_sample(figure: "Figure", exposures: pd.Series, intervals: pd.DataFrame
     axes.barh(at, shown, color=BLUE)
     if intervals is not None:
         own = intervals.set_index("signature").loc[shown.index]
-        axes.hlines(at, own["lower"], own["upper"], color="black")
+        axes.hlines(at, own["low"], own["high"], color="black")
     axes.set_yticks(at, [shorten(name, 20) for name in shown.index])
     axes.set(xlabel="Mutations", ylim=(min(len(shown) - 6, 0) - 0.5, len(shown) - 0.5))

@@ -26,7 +26,9 @@ def motifs(
     gene_ids: Annotated[
         bool, Option("--gene-ids", help="With --gtf: name genes by ID, not by symbol.")
     ] = False,
-    pval: Annotated[float, Option(metavar="X", help="The largest p-value of a site.")] = 1e-4,
+    pval_threshold: Annotated[
+        float, Option(metavar="X", help="The largest p-value of a site.")
+    ] = 1e-4,
     background: Annotated[
         str, Option(metavar="NAME", help="uniform, or regions for their GC content.")
     ] = "uniform",

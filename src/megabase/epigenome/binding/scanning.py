@@ -63,7 +63,7 @@ def motifs(
     gtf: File | None = None,
     offsets: str = "-1000:1000",
     gene_ids: bool = False,
-    pval: float = 1e-4,
+    pval_threshold: float = 1e-4,
     background: str = "uniform",
     pseudocount: float = 1e-4,
     **options: Unpack[RunOptions],
@@ -77,13 +77,13 @@ def motifs(
         gtf: Its promoters give sites to the prior's genes. Without `regions` they are scanned.
         offsets: The promoters, as ranges of bases from each transcript's start.
         gene_ids: Name the genes of `gtf` by ID, not by symbol.
-        pval: The largest chance that a random word scores as high as a site.
+        pval_threshold: The largest chance that a random word scores as high as a site.
         background: The bases of random words: 'uniform', or 'regions' for their GC content.
         pseudocount: Added to each of a motif's probabilities.
     """
     require(regions is not None or gtf is not None, "Say where to scan, with --regions or --gtf.")
     require(gtf is not None or not gene_ids, "--gene-ids needs --gtf.")
-    require(0 < pval <= 0.05, f"--pval must be above 0 and at most 0.05, not {pval:g}.")
+    require(0 < pval_threshold <= 0.05, "--pval-threshold must be above 0 and at most 0.05.")
     require(1e-12 <= pseudocount <= 1, "--pseudocount must lie between 1e-12 and 1.")
     require_choice("--background", background, ("uniform", "regions"))
     ranges = parse_offsets(offsets)
@@ -96,7 +96,7 @@ def motifs(
         parameters={
             "offsets": offsets,
             "gene_ids": gene_ids,
-            "pval": pval,
+            "pval_threshold": pval_threshold,
             "background": background,
             "pseudocount": pseudocount,
         },
@@ -106,13 +106,15 @@ def motifs(
         with run.timed("Reading"):
             library = read_library(paths)
             scanned, targets, symbols = _places(regions, gtf, ranges, gene_ids)
-            by_chance = 2 * len(library) * pval
+            by_chance = 2 * len(library) * pval_threshold
             size = int(np.clip(_SITES_IN_A_UNIT / by_chance, _FEWEST_BASES, _MOST_BASES))
             longest = max(motif.probabilities.shape[1] for motif in library)
             sequences = stage_sequences(
                 run, as_path(genome, "genome"), scanned, batch_bases=size, longest_word=longest
             )
-        library, scores, tails = _scored(library, _shares(sequences, background), pseudocount, pval)
+        library, scores, tails = _scored(
+            library, _shares(sequences, background), pseudocount, pval_threshold
+        )
         factors = regulators_of(library, symbols)
         regulators = pd.Index(sorted({name for own in factors for name in own}))
         codes, genes = pd.factorize(targets["name"], sort=True)
@@ -180,16 +182,18 @@ def _shares(sequences: Sequences, background: str) -> Floats:
 
 
 def _scored(
-    library: list[Motif], shares: Floats, pseudocount: float, pval: float
+    library: list[Motif], shares: Floats, pseudocount: float, pval_threshold: float
 ) -> tuple[list[Motif], list[Integers], list[Floats]]:
     """The motifs that can reach the threshold, with their scores and tail probabilities."""
     scores = [log_odds(motif.probabilities, shares, pseudocount) for motif in library]
-    tails = [upper_tail(own, shares, pval) for own in scores]
+    tails = [upper_tail(own, shares, pval_threshold) for own in scores]
     kept = [i for i, tail in enumerate(tails) if len(tail)]
-    require(bool(kept), f"No motif is long enough for any word to reach {pval:g}. Raise --pval.")
+    require(
+        bool(kept), f"No motif is long enough to reach {pval_threshold:g}. Raise --pval-threshold."
+    )
     note_dropped(
         "motif",
-        f"too short for any word to reach --pval {pval:g}",
+        f"too short for any word to reach --pval-threshold {pval_threshold:g}",
         (motif.name for motif, tail in zip(library, tails, strict=True) if not len(tail)),
     )
     return [library[i] for i in kept], [scores[i] for i in kept], [tails[i] for i in kept]
@@ -237,12 +241,15 @@ def _write_sites(run: Run, parts: list[Part], count: int) -> pd.DataFrame | Path
 
 def _prior(run: Run, parts: list[Part], regulators: pd.Index, genes: pd.Index) -> pd.DataFrame:
     count = sum(len(part.array("edges")) for part in parts)
-    run.require_memory(_BYTES_AN_EDGE * count, "The prior", "lower --pval")
+    run.require_memory(_BYTES_AN_EDGE * count, "The prior", "lower --pval-threshold")
     targets, sources = np.divmod(
         distinct(np.concatenate([part.array("edges") for part in parts])), len(regulators)
     )
     if count == 0:
-        notify("The prior is empty: no site lies in a gene's region. Raise --pval or --offsets.")
+        notify(
+            "The prior is empty: no site lies in a gene's region. "
+            "Raise --pval-threshold or --offsets."
+        )
     else:
         for noun, names, codes in (("regulator", regulators, sources), ("gene", genes, targets)):
             unused = np.bincount(codes, minlength=len(names)) == 0

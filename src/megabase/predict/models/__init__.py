@@ -14,7 +14,7 @@ _SELECTED = 500
 class Kind:
     module: str
     learner: str
-    select: int = _SELECTED
+    top: int = _SELECTED
     """Features kept of each block unless the user says otherwise; 0 keeps all."""
     unitless: bool = False
     """Whether its class scores are no log odds, so that they are calibrated before tuning."""
@@ -25,20 +25,20 @@ class Kind:
         learner: Learner = getattr(module, self.learner)(backend, seed, l1_ratio)
         return learner
 
-    def recipe(self, select: int | None) -> Recipe:
-        kept = self.select if select is None else select
+    def recipe(self, top: int | None) -> Recipe:
+        kept = self.top if top is None else top
         return Recipe(kept, self.module == "linear", self.learner == "Recurrent")
 
 
 DEFAULT_MODEL = "elastic-net"
 MODELS = {
-    DEFAULT_MODEL: Kind("linear", "ElasticNet", select=0),
+    DEFAULT_MODEL: Kind("linear", "ElasticNet", top=0),
     "linear-svm": Kind("support_vectors", "LinearMachine", unitless=True, survival=False),
     "rbf-svm": Kind("support_vectors", "RadialMachine", unitless=True, survival=False),
     "tree": Kind("trees", "Tree", unitless=True),
     "forest": Kind("trees", "Forest", unitless=True),
     "boosting": Kind("boosting", "Boosting"),
     "mlp": Kind("networks", "Multilayer"),
-    "cnn": Kind("networks", "Convolutional", select=0),
-    "rnn": Kind("networks", "Recurrent", select=0),
+    "cnn": Kind("networks", "Convolutional", top=0),
+    "rnn": Kind("networks", "Recurrent", top=0),
 }

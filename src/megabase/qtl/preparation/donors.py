@@ -8,10 +8,11 @@ import pandas as pd
 from megabase.core.arrays import Floats
 from megabase.core.errors import InputError, examples, plural, require
 from megabase.core.notices import note_dropped, notify, say
+from megabase.expression.sheets import meets
 from megabase.io.ids import match_ids
 from megabase.io.numbers import MISSING_TEXT
 from megabase.io.samples import read_sample_table
-from megabase.io.tables import Source, describe, find_column, read_table
+from megabase.io.tables import Source, describe, read_table
 from megabase.qtl.covariates import encode
 
 REPLICATES = ("error", "first", "mean", "sum")
@@ -106,7 +107,7 @@ def _mapped(
     listed = set(pairs["sample"])
     note_dropped("sample", f"not in {name}", [s for s in samples if s not in listed])
     for condition in select:
-        chosen = _selected(table.loc[pairs.index], condition)
+        chosen = meets(table.loc[pairs.index], condition, name)
         note_dropped("sample", f"not {condition}", pairs.loc[~chosen, "sample"].unique())
         pairs = pairs[chosen]
     is_blank = pairs["donor"].isin(MISSING_TEXT - set(genotyped))
@@ -151,17 +152,3 @@ def _id_column(table: pd.DataFrame, ids: list[str], name: str, owner: str) -> in
         f"{examples(table.columns[[best, *tied]])}. Remove all but one.",
     )
     return int(best)
-
-
-def _selected(table: pd.DataFrame, condition: str) -> pd.Series:
-    column, mark, value = (part.strip() for part in condition.partition("="))
-    require(
-        bool(column and mark),
-        f"--select takes COLUMN=VALUE, such as tissue=tumour, not {condition!r}.",
-    )
-    cells = table[find_column(table, column)]
-    require(
-        bool((cells == value).any()),
-        f"--select {condition} leaves no sample: the column has {examples(cells.unique(), 8)}.",
-    )
-    return cells == value

@@ -77,7 +77,7 @@ def prepare(
         matrix: Genes × samples, LeafCutter's intron counts, or any features in BED layout.
         gtf: The genes' start sites and exons. A matrix without positions needs it.
         sample_map: A table with the matrix's sample IDs and the genotypes' donor IDs.
-        select: 'COLUMN=VALUE', or several: the rows of the sample map to use.
+        select: Conditions on the sample map's rows, such as 'tissue=liver,lung'.
         replicates: For several samples of one donor: 'error', 'first', 'mean' or 'sum'.
         covariates: Known covariates, by sample or by donor. Text is encoded.
         values: 'counts', which are filtered and scaled by TMM, 'normalised', or 'auto'.

@@ -16,7 +16,7 @@ def run(folder: Path, options: RunOptions) -> dict[str, Path]:
         planted.folder / "motifs.jaspar",
         genome=planted.folder / "genome.fa",
         gtf=planted.folder / "genes.gtf",
-        pval=1e-5,
+        pval_threshold=1e-5,
         **own,
     ).prior
     real = len(prior.astype(str).merge(planted.genes.reset_index(), on=["gene", "regulator"]))
