@@ -11,7 +11,7 @@ from megabase.simulate.chromatin import MARKS, simulate_chromatin, write_genes, 
 
 
 def run(folder: Path, options: RunOptions) -> dict[str, Path]:
-    planted = simulate_chromatin(genes=900, seed=options.get("seed", 0))
+    planted = simulate_chromatin(seed=options.get("seed", 0))
     signal, expression = folder / "signal", folder / "expression"
     gtf, table = signal / "inputs" / "genes.gtf", expression / "inputs" / "expression.tsv"
     files = [signal / "inputs" / f"{mark}.bedGraph.gz" for mark in MARKS]
