@@ -18,7 +18,7 @@ from megabase.predict.outcomes import Outcome, log_odds
 from megabase.runtime.backend import Backend
 
 _RATE, _DECAY = 4e-3, 0.25
-_BASES_A_SHIFT = 25
+_BASES_A_SHIFT, _AVERAGES_A_RUN = 25, 15
 _LEAST_BATCH, _MOST_BATCH, _UPDATES_AN_EPOCH = 16, 128, 100
 _CPU_BASES_AT_ONCE, _GPU_BASES_AT_ONCE = 1 << 14, 1 << 18
 
@@ -36,7 +36,9 @@ def fit_network(
     """Train on pairs of base codes and outcomes, and keep the best epoch's weights."""
     _start_at_baseline(network, train[1])
     on_device(network, backend)
-    schedule = Schedule(epochs, _batch_size(len(train[1])), _RATE, _DECAY, patience, averaging=1)
+    # The average must have forgotten the first weights well before the last epoch.
+    averaging = min(epochs / _AVERAGES_A_RUN, 1)
+    schedule = Schedule(epochs, _batch_size(len(train[1])), _RATE, _DECAY, patience, averaging)
     with progress("Training", epochs) as advance, _full_precision(backend):
         return fit(
             network,
