@@ -18,6 +18,7 @@ from megabase.predict.outcomes import Outcome, log_odds
 from megabase.runtime.backend import Backend
 
 _RATE, _DECAY = 4e-3, 0.25
+_MASKED_SHARE = 0.07
 _BASES_A_SHIFT, _AVERAGES_A_RUN = 25, 15
 _LEAST_BATCH, _MOST_BATCH, _UPDATES_AN_EPOCH = 16, 128, 100
 _CPU_BASES_AT_ONCE, _GPU_BASES_AT_ONCE = 1 << 14, 1 << 18
@@ -49,7 +50,7 @@ def fit_network(
             backend,
             seed=seed,
             prepare=one_hot,
-            augment=_turned_and_shifted if network.both_strands else None,
+            augment=_turned_and_shifted if network.both_strands else _masked,
             after_epoch=lambda: advance(1),
         )
 
@@ -117,6 +118,12 @@ def _loss(outcome: Outcome) -> Loss:
     if outcome.class_count == 2:
         return functional.binary_cross_entropy_with_logits
     return functional.cross_entropy
+
+
+def _masked(codes: Tensor, generator: torch.Generator) -> Tensor:
+    """Keeps sequences that may be neither turned nor moved from being memorised."""
+    draws = torch.rand(codes.shape, generator=generator, device=codes.device)
+    return codes.masked_fill(draws < _MASKED_SHARE, UNKNOWN)
 
 
 def _turned_and_shifted(codes: Tensor, generator: torch.Generator) -> Tensor:
