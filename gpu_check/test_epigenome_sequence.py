@@ -14,7 +14,7 @@ def files(tmp_path_factory, full_size):
 @pytest.fixture(scope="module")
 def trained(files, device, timed, full_size):
     options = {"genome": files.genome, "device": device, "quiet": True, "epochs": 6}
-    options |= {} if full_size else {"length": 32, "filters": 24, "threads": 1}
+    options |= {} if full_size else {"length": 32, "detectors": 24, "threads": 1}
     return timed("epigenome sequence train", device, lambda: sequence.train(files.peaks, **options))
 
 

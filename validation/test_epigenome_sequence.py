@@ -46,7 +46,7 @@ def test_promoters_have_a_direction_and_peaks_have_none(data, task, expected):
 def test_negatives_for_real_peaks(data):
     folder = data / "epigenome" / "region_chr22_hg19"
     peaks, genome = folder / "gm12878_dnase.narrowPeak.gz", folder / "genome.fa.gz"
-    result = sequence.train(peaks, genome=genome, epochs=1, filters=8, holdout=0.4, quiet=True)
+    result = sequence.train(peaks, genome=genome, epochs=1, detectors=8, holdout=0.4, quiet=True)
     drawn = next(notice for notice in result.record["notices"] if notice.startswith("Drew"))
     assert "119 negatives for 119 peaks" in drawn
     in_peaks, in_negatives = map(float, re.findall(r"([\d.]+)%", drawn))

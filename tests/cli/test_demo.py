@@ -10,19 +10,13 @@ from megabase.runtime import run as runner
 from tests.cli.running import megabase
 
 
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("demo")
-    output = megabase("demo", "-o", folder)
-    assert "could not" not in output and output.endswith(f"Report: {folder / 'report.html'}\n")
-    return folder
-
-
 def test_the_demo_links_a_report_of_every_area(demo):
     links = re.findall(r'href="(.+?)"', (demo / "report.html").read_text(encoding="utf-8"))
-    areas = {"qtl", "signatures", "networks", "expression", "predict"}
+    areas = {"qtl", "signatures", "networks", "expression", "predict", "epigenome"}
     assert {link.split("/")[0] for link in links} == areas
-    assert all("What was run" in (demo / link).read_text(encoding="utf-8") for link in links)
+    for link in links:
+        page = (demo / link).read_text(encoding="utf-8")
+        assert "What was run" in page and "could not be" not in page, link
     assert "already holds this run" in megabase("demo", "-o", demo)
 
 

@@ -18,7 +18,7 @@ from megabase.epigenome.sequence.strands import is_stranded
 from megabase.simulate.binding_sites import MOTIF, write_binding_sites
 
 QUIET = {"quiet": True, "threads": 1}
-TINY = {"filters": 8, "epochs": 1, **QUIET}
+TINY = {"detectors": 8, "epochs": 1, **QUIET}
 LENGTH = 24
 
 
@@ -48,7 +48,7 @@ def direct(network, texts):
 
 def untrained(length=LENGTH, **settings):
     """In float64, and sensitive to every base and its place."""
-    network = build(lambda: sequence.SequenceNetwork(length, filters=8, **settings), 1).double()
+    network = build(lambda: sequence.SequenceNetwork(length, detectors=8, **settings), 1).double()
     with torch.no_grad():
         network.by_place.normal_(generator=torch.Generator().manual_seed(0))
         network.motifs[2].bias.fill_(2)  # Above the threshold of a match.
@@ -77,7 +77,7 @@ def files(tmp_path_factory):
 @pytest.fixture(scope="module")
 def trained(files):
     folder = files.genome.parent / "trained"
-    options = {"length": 32, "filters": 24, "epochs": 6, "test_chromosomes": "6", **QUIET}
+    options = {"length": 32, "detectors": 24, "epochs": 6, "test_chromosomes": "6", **QUIET}
     return sequence.train(files.peaks, genome=files.genome, output=folder, **options), folder
 
 
@@ -146,7 +146,7 @@ def test_the_choice_of_strands(has_direction):
 
 def test_classes_that_differ_only_in_strand():
     table = planted({"plus": MOTIF, "minus": turned(MOTIF), "none": ""}, 450)
-    result = sequence.train(table, **TINY | {"filters": 16, "epochs": 5})
+    result = sequence.train(table, **TINY | {"detectors": 16, "epochs": 5})
     assert not result.model.both_strands
     assert result.metrics.set_index(["model", "metric"])["value"]["cnn", "auroc"] > 0.95
     scores = score(result.model, table[:9], target="plus").scores
@@ -330,7 +330,7 @@ def test_the_commands(tmp_path):
     planted({"0": "", "1": MOTIF}, 60).to_csv(tmp_path / "train.csv", index=False)
     table, model, scores = (str(tmp_path / name) for name in ("train.csv", "model", "scores"))
     for arguments in (
-        ["train", table, "--epochs", "1", "--filters", "8", "-o", model, "--no-report"],
+        ["train", table, "--epochs", "1", "--detectors", "8", "-o", model, "--no-report"],
         ["score", model, table, "--mutagenesis", "-o", scores],
     ):
         done = CliRunner().invoke(app, ["epigenome", "sequence", *arguments, "--threads", "1"])

@@ -9,7 +9,7 @@ from megabase.cli.shared import ending
 
 _LIBRARIES = (
     *("torch", "triton", "numba", "numpy", "scipy", "pandas", "pyarrow", "scikit-learn"),
-    *("pgenlib", "cyvcf2", "bgen", "h5py", "anndata", "pyfaidx", "py2bit", "python-calamine"),
+    *("pgenlib", "cyvcf2", "bgen", "h5py", "anndata", "py2bit", "python-calamine"),
     *("formulaic", "openTSNE", "safetensors", "xgboost", "distributed", "matplotlib"),
 )
 

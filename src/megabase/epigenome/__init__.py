@@ -8,11 +8,12 @@ if TYPE_CHECKING:
     from megabase.epigenome.binding import MotifsResult, motifs
     from megabase.epigenome.cpgs import MethylationResult, methylation
     from megabase.epigenome.enhancers import ElementsResult, LinksResult, elements, links
-    from megabase.epigenome.histones import expression
+    from megabase.epigenome.histones import ExpressionResult, expression
     from megabase.epigenome.tracks import SignalResult, signal
 
 __all__ = [
     "ElementsResult",
+    "ExpressionResult",
     "LinksResult",
     "MethylationResult",
     "MotifsResult",
@@ -30,7 +31,7 @@ _PACKAGES = {
     "binding": ("MotifsResult", "motifs"),
     "cpgs": ("MethylationResult", "methylation"),
     "enhancers": ("ElementsResult", "LinksResult", "elements", "links"),
-    "histones": ("expression",),
+    "histones": ("ExpressionResult", "expression"),
     "tracks": ("SignalResult", "signal"),
 }
 

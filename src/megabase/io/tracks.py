@@ -1,10 +1,9 @@
 """Signal as text: bedGraph, peak and fragment files. The large ones are read in pieces."""
 
 import re
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -15,24 +14,13 @@ import pyarrow.compute as pc
 from megabase.core.arrays import Floats, Integers
 from megabase.core.errors import InputError, plural, require
 from megabase.core.notices import notify
+from megabase.io.bed_cells import HEADER_NAMES, Place, cell_blocks, is_blank
 from megabase.io.bigwig import is_bigwig
 from megabase.io.headers import simplified
 from megabase.io.ids import match_chromosomes
-from megabase.io.intervals import (
-    _HEADER_NAMES,
-    _TOP_LINES,
-    _columns,
-    _data_lines,
-    _is_blank,
-    _is_header,
-    _split,
-    _table_cells,
-    _top,
-    read_intervals,
-)
+from megabase.io.intervals import read_intervals
 from megabase.io.numbers import MISSING_NUMBER, mostly_numbers, parse_numbers
 from megabase.io.positions import parse_spans
-from megabase.io.text import file_kind, read_line_blocks
 
 FORMATS = BIGWIG, BEDGRAPH, PEAKS, FRAGMENTS = "bigwig", "bedgraph", "peaks", "fragments"
 _NAMES = {
@@ -42,8 +30,6 @@ _NAMES = {
 }
 _BARCODE = re.compile("[ACGTN]{8}")
 _ROWS_LOOKED_AT = 200
-
-_Place = Callable[[int, int], str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +94,7 @@ def _peaks(path: Path) -> Iterator[Piece]:
 
 
 def _pieces(
-    path: Path, cells: list[pa.Array], place: _Place, kind: str, barcodes: bool
+    path: Path, cells: list[pa.Array], place: Place, kind: str, barcodes: bool
 ) -> Iterator[Piece]:
     require(
         len(cells) >= 4 or (kind == FRAGMENTS and not barcodes),
@@ -130,7 +116,7 @@ def _pieces(
         yield Piece(chrom, starts[rows], ends[rows], values[rows], cell_names)
 
 
-def _values(cells: pa.Array, place: _Place) -> Floats:
+def _values(cells: pa.Array, place: Place) -> Floats:
     is_missing = pc.is_in(cells, pa.array(sorted(MISSING_NUMBER)))
     with suppress(pa.ArrowInvalid):
         values = np.array(pc.cast(pc.if_else(is_missing, "nan", cells), pa.float64()))
@@ -139,11 +125,11 @@ def _values(cells: pa.Array, place: _Place) -> Floats:
     return parse_numbers(cells.to_pylist(), lambda row: place(row, 3))
 
 
-def _cells(path: Path) -> Generator[tuple[list[pa.Array], _Place]]:
+def _cells(path: Path) -> Generator[tuple[list[pa.Array], Place]]:
     """Blocks of columns of text, with chromosome, start and end first."""
-    blocks = _text_cells(path) if file_kind(path) == "text" else [_table_cells(path, "signal")]
+    blocks = cell_blocks(path, "signal")
     for header, cells, place in blocks:
-        while len(cells) > 3 and _is_blank(cells[-1]):
+        while len(cells) > 3 and is_blank(cells[-1]):
             cells = cells[:-1]
         require(
             len(cells) >= 3,
@@ -155,33 +141,12 @@ def _cells(path: Path) -> Generator[tuple[list[pa.Array], _Place]]:
 
 
 def _column_order(header: list[str] | None, width: int) -> list[int]:
-    names = [_HEADER_NAMES.get(simplified(cell), cell) for cell in (header or [])[:width]]
+    names = [HEADER_NAMES.get(simplified(cell), cell) for cell in (header or [])[:width]]
     if not {"chrom", "start", "end"} <= set(names):
         return list(range(width))
     span = [names.index(name) for name in ("chrom", "start", "end")]
     return span + [at for at in range(width) if at not in span and (at or names[at])]
 
 
-def _reordered(place: _Place, order: list[int]) -> _Place:
+def _reordered(place: Place, order: list[int]) -> Place:
     return lambda row, column: place(row, order[column])
-
-
-def _text_cells(path: Path) -> Iterator[tuple[list[str] | None, list[pa.Array], _Place]]:
-    def placed(numbers: Integers) -> _Place:
-        return lambda row, column: f"{path}, line {numbers[row]}, column {column + 1}"
-
-    with closing(read_line_blocks(path)) as blocks:
-        rows = _data_lines(blocks, [])
-        lines, numbers = next(rows, (None, np.empty(0, np.int64)))
-        if lines is None:
-            raise InputError(f"{path} has no intervals. Check the step that made it.")
-        separator, skipped = _top(path, lines[:_TOP_LINES].to_pylist())
-        first = _split(lines[skipped:][:1], separator)[0].as_py()
-        header = first if _is_header(first) else None
-        lines, numbers = (own[skipped + (header is not None) :] for own in (lines, numbers))
-        require(len(lines) > 0, f"{path} has a header but no rows. Check the step that made it.")
-        width = len(_split(lines[:1], separator)[0])
-        if header is not None and len(header) == width - 1:
-            header = ["", *header]  # R names no column of row names.
-        for block, own in chain([(lines, numbers)], rows):
-            yield header, _columns(path, _split(block, separator), own, width), placed(own)

@@ -27,7 +27,7 @@ class Space:
         """The array on the device. It may share the argument's memory, so do not write to it."""
         if self.device is None:
             return np.asarray(array, dtype)
-        return self.library.as_tensor(np.require(array, dtype, "CW"), device=self.device)
+        return self.library.as_tensor(np.require(array, dtype, ["C", "W"]), device=self.device)
 
     def get(self, array: Any) -> Array:
         return np.asarray(array if self.device is None else array.cpu())

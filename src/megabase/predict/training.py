@@ -110,10 +110,10 @@ def train(
     parameters = {"target": columns.targets, "event": event, "task": task, "model": models}
     parameters |= {"subject": subject, "time": time, "treatment": treatment, "batch": batch}
     parameters |= {"clinical": columns.clinical, "baseline": columns.baseline}
-    parameters |= {"names": names, "log": log, "duplicates": duplicates}
+    parameters |= {"names": names, "log": log, "select": conditions, "duplicates": duplicates}
     settings = {"folds": str(folds), "holdout": holdout, "inner_folds": inner_folds}
     settings |= {"top": top, "l1_ratio": l1_ratio, "class_weight": class_weight}
-    settings |= {"permutations": permutations, "select": conditions, "id_prefix": id_prefix}
+    settings |= {"permutations": permutations, "id_prefix": id_prefix}
     with start_run(
         "predict train",
         inputs={"matrices": sources, "samples": samples},

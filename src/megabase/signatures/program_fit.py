@@ -105,9 +105,7 @@ def refine(
     settings = replace(
         settings, max_components=len(spectra), max_iter=_REFINING_ITERATIONS, tolerance=0
     )
-    run.require_memory(
-        fit_bytes(counts, settings, run.backend), "Fitting all cells", "lower --top"
-    )
+    run.require_memory(fit_bytes(counts, settings, run.backend), "Fitting all cells", "lower --top")
     # No gene may be impossible just because the sample lacked it.
     spectra = 0.999 * spectra + 0.001 / spectra.shape[1]
     start = _start(

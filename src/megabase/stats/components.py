@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, sparse
 
-from megabase.core.arrays import Floats
+from megabase.core.arrays import Array, Floats
 from megabase.kernels.spaces import product_type, space_for, spans
 from megabase.kernels.sparse_products import centred
 from megabase.runtime.backend import Backend
@@ -107,9 +107,9 @@ def _krylov(
 ) -> tuple[Floats, Floats]:
     """Leading eigenpairs from the span of a random block's powers (Musco and Musco 2015)."""
     width = min(count + _EXTRA_VECTORS, size)
-    block = np.random.default_rng(seed).standard_normal((size, width))
+    block: Array = np.random.default_rng(seed).standard_normal((size, width))
     basis, images = np.empty((2, size, 0))
-    previous = np.zeros(count)
+    previous: Array = np.zeros(count)
     for _ in range(_MOST_BLOCKS):
         block = block[:, : size - basis.shape[1]]
         for _ in range(2):  # Once leaves rounding error where the matrix has a low rank.

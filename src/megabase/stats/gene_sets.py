@@ -138,7 +138,7 @@ def _split_levels(
         is_last = len(better) == 0 or level == _MOST_LEVELS
         for i in np.flatnonzero(np.isnan(log_p) & ((targets <= bar + _TIE) | is_last)):
             reached = np.count_nonzero((high >= targets[i] - _TIE) & (high > -low))
-            log_p[i], variance[i] = passed + _log_share(max(reached, 1))
+            log_p[i], variance[i] = passed + _log_share(max(int(reached), 1))
         if not np.isnan(log_p).any():
             break
         passed += _log_share(len(better) + 1)

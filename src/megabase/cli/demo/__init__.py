@@ -4,7 +4,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, cast
 
-_AREAS = ("qtl", "signatures", "networks", "expression", "predict")
+_AREAS = ("qtl", "signatures", "networks", "expression", "predict", "epigenome")
 
 
 def run_demo(*, output: Path, **options: Any) -> None:

@@ -46,7 +46,7 @@ def train(
     ] = None,
     epochs: Annotated[int, _option("N", "The most passes over the training set.")] = 15,
     patience: Annotated[int, _option("N", "Stop after N epochs without a gain.")] = 5,
-    filters: Annotated[int, _option("N", "Motif detectors; the network's size.")] = 192,
+    detectors: Annotated[int, _option("N", "Motif detectors; the network's size.")] = 192,
 ) -> Analysis:
     """Train a convolutional network on DNA, and measure it on held-out sequences."""
     return megabase.epigenome.sequence.train

@@ -73,7 +73,7 @@ def analyse_counts(
     genome = _genome(run, chromosomes, parts, choices)
     genome.write_matrix(sheet.index)
     count = int(genome.bounds[-1])
-    present, shares, reads = sum(part.array("totals") for part in parts)
+    present, shares, reads = np.sum([part.array("totals") for part in parts], axis=0)
     some = np.where(present > 0, present, np.nan)
     table = pd.DataFrame(
         {

@@ -50,7 +50,7 @@ def expression(
     target: str | None = None,
     task: str = CLASSIFICATION,
     values: str = "auto",
-    model: Names = NETWORKS,
+    model: Names = "cnn,rnn",
     folds: int = 5,
     holdout: float | None = None,
     split: str | None = None,
@@ -166,7 +166,7 @@ def _labels(profiles: Profiles) -> pd.DataFrame:
 
 def _conclude_training(run: Run, fits: Evaluation, models: TrainedModels) -> ExpressionResult:
     folds = fits.split.folds
-    tested, used = folds >= 0, (fits.split.roles >= 0).any(axis=0)
+    tested, used = folds >= 0, np.asarray((fits.split.roles >= 0).any(axis=0))
     held_out = HeldOut(fits.outcome.take(tested), folds[tested], np.flatnonzero(tested), run.seed)
     naive = results.naive_scores(fits.outcome.take(used), folds[used])
     genes = _labels(fits.profiles)[tested].assign(fold=np.array(fits.split.names)[folds[tested]])
@@ -210,7 +210,7 @@ def _conclude(
     held_out: HeldOut | None,
     of_training: tuple[pd.DataFrame, ...],
 ) -> ExpressionResult:
-    aim, outcome = models.target, held_out and held_out.outcome
+    aim, outcome = models.target, held_out.outcome if held_out else None
     metrics = by_target = pd.DataFrame()
     run.summarise(task=aim.task, genes=len(genes), tracks=len(models.tracks))
     if held_out is not None:

@@ -79,7 +79,7 @@ def working_bytes(network: SequenceNetwork, backend: Backend, *, training: bool)
         return 0
     # Validation runs in batches of twice the size, but keeps nothing for the gradient.
     bases = 2 * _MOST_BATCH * network.length if training else _CPU_BASES_AT_ONCE + network.length
-    return 6 * bases * network.filters * backend.torch_dtype().itemsize
+    return 6 * bases * network.detectors * backend.torch_dtype().itemsize
 
 
 @contextmanager

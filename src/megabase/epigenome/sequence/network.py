@@ -35,7 +35,7 @@ class SequenceNetwork(nn.Module):
         length: Bases in a sequence.
         classes: The classes' names; none for a quantity.
         both_strands: In evaluation mode, average over a sequence and its reverse complement.
-        filters: Motif detectors. The residual layers have a quarter as many channels.
+        detectors: Motif detectors. The residual layers have a quarter as many channels.
     """
 
     offset: Tensor
@@ -47,26 +47,26 @@ class SequenceNetwork(nn.Module):
         *,
         classes: tuple[str, ...] = ("0", "1"),
         both_strands: bool = True,
-        filters: int = 192,
+        detectors: int = 192,
         dropout: float = 0.3,
     ) -> None:
         super().__init__()
         self.length, self.classes = length, tuple(classes)
-        self.both_strands, self.filters = both_strands, filters
+        self.both_strands, self.detectors = both_strands, detectors
         outputs = len(classes) if len(classes) > 2 else 1
         pool = min(max(math.ceil(length / _USUAL_BINS), 2), _WIDEST_BIN)
-        bins, width = math.ceil(length / pool), max(filters // 4, 4)
+        bins, width = math.ceil(length / pool), max(detectors // 4, 4)
         # Convolutions are 2-D of height 1, since only those have the faster channels-last layout.
         self.motifs = nn.Sequential(
-            nn.Conv2d(4, filters, (1, _MOTIF_WIDTH), padding=(0, _MOTIF_WIDTH // 2)),
+            nn.Conv2d(4, detectors, (1, _MOTIF_WIDTH), padding=(0, _MOTIF_WIDTH // 2)),
             nn.MaxPool2d((1, pool), ceil_mode=True),
-            nn.BatchNorm2d(filters),
+            nn.BatchNorm2d(detectors),
             _StrongMatches(),
         )
         self.drop_motifs = Dropout(dropout / 2)
         self.best_match = nn.MaxPool2d((1, bins))
-        self.by_motif = nn.Linear(2 * filters, outputs)
-        self.narrow = nn.Conv2d(filters, width, 1)
+        self.by_motif = nn.Linear(2 * detectors, outputs)
+        self.narrow = nn.Conv2d(detectors, width, 1)
         self.embedding = nn.Parameter(torch.zeros(1, width, 1, bins))
         self.blocks = nn.ModuleList(
             nn.Sequential(
@@ -98,7 +98,7 @@ class SequenceNetwork(nn.Module):
         centred = (bases - bases.mean(dim=1, keepdim=True)).unsqueeze(2)
         values = self.motifs(centred.contiguous(memory_format=torch.channels_last))
         if self.training:
-            values = values * self.drop_motifs(values.new_ones(len(values), self.filters, 1, 1))
+            values = values * self.drop_motifs(values.new_ones(len(values), self.detectors, 1, 1))
         means, best = values.mean(dim=(2, 3)), self.best_match(values).flatten(1)
         additive = self.by_motif(torch.cat([_MEAN_SCALE * means, _BEST_SCALE * best], dim=1))
         values = self.narrow(values) + self.embedding

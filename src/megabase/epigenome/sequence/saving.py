@@ -19,7 +19,7 @@ def save_network(network: SequenceNetwork, folder: Path) -> None:
 
 
 def settings_of(network: SequenceNetwork) -> dict[str, object]:
-    names = ("length", "classes", "both_strands", "filters")
+    names = ("length", "classes", "both_strands", "detectors")
     return {name: getattr(network, name) for name in names}
 
 

@@ -63,7 +63,7 @@ def train(
     test_chromosomes: str | Sequence[str] | None = None,
     epochs: int = 15,
     patience: int = 5,
-    filters: int = 192,
+    detectors: int = 192,
     **options: Unpack[RunOptions],
 ) -> TrainResult:
     """Train a convolutional network to tell a sequence's label from its DNA.
@@ -86,13 +86,13 @@ def train(
         test_chromosomes: The regions on these chromosomes are the test set.
         epochs: The most passes over the training set.
         patience: Stop after this many epochs without a lower validation loss.
-        filters: Motif detectors in the first layer. The other layers grow with it.
+        detectors: Motif detectors in the first layer. The other layers grow with it.
     """
     require_choice("--task", task, ("auto", "classification", "regression"))
     require_choice("--strands", strands, ("auto", "both", "forward"))
     require(0 <= holdout <= 0.5, "--holdout must lie between 0 and 0.5.")
     require(epochs >= 1 and patience >= 1, "--epochs and --patience must be at least 1.")
-    require(filters >= 4, "--filters must be at least 4.")
+    require(detectors >= 4, "--detectors must be at least 4.")
     require(length is None or length >= LEAST_LENGTH, f"--length starts at {LEAST_LENGTH}.")
     given = ((TRAIN, sequences), (VALID, valid), (TEST, test))
     sources = {split: source for split, source in given if source is not None}
@@ -117,7 +117,7 @@ def train(
         inputs={"sequences": sequences, "valid": valid, "test": test}
         | {"genome": genome, "negatives": negatives},
         parameters=parameters
-        | {"holdout": holdout, "epochs": epochs, "patience": patience, "filters": filters}
+        | {"holdout": holdout, "epochs": epochs, "patience": patience, "detectors": detectors}
         | {f"{split}_chromosomes": names for split, names in named.items()},
         outputs=[METRICS, PREDICTIONS, HISTORY, MODEL],
         options=options,
@@ -136,7 +136,7 @@ def train(
             )
         splits = hold_out(data.table, data.codes, _strata(data), shares, chromosomes, run.seed)
         sets = _checked_sets(data, splits)
-        network = _new_network(run, data, sets, strands, filters)
+        network = _new_network(run, data, sets, strands, detectors)
         run.begin()
         with run.timed("Training"):
             history = fit_network(
@@ -184,7 +184,11 @@ def _checked_sets(data: Examples, splits: Array) -> dict[str, tuple[Array, Outco
 
 
 def _new_network(
-    run: Run, data: Examples, sets: Mapping[str, tuple[Array, Outcome]], strands: str, filters: int
+    run: Run,
+    data: Examples,
+    sets: Mapping[str, tuple[Array, Outcome]],
+    strands: str,
+    detectors: int,
 ) -> SequenceNetwork:
     if strands == "auto":
         (train, fitted), (valid, judged) = sets[TRAIN], sets[VALID]
@@ -196,11 +200,13 @@ def _new_network(
         )
     length, both = data.codes.shape[1], strands == "both"
     network = build(
-        lambda: SequenceNetwork(length, classes=data.classes, both_strands=both, filters=filters),
+        lambda: SequenceNetwork(
+            length, classes=data.classes, both_strands=both, detectors=detectors
+        ),
         run.seed,
     )
     needed = working_bytes(network, run.backend, training=True)
-    run.require_memory(needed, "Training", "lower --length or --filters")
+    run.require_memory(needed, "Training", "lower --length or --detectors")
     return network
 
 

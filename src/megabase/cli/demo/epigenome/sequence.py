@@ -17,7 +17,7 @@ def run(folder: Path, options: RunOptions) -> dict[str, Path]:
         return {**options, "output": output}
 
     sequence.train(
-        files.peaks, genome=files.genome, length=50, filters=32, epochs=6, **into(trained)
+        files.peaks, genome=files.genome, length=50, detectors=32, epochs=6, **into(trained)
     )
     scores = sequence.score(trained, files.variants, genome=files.genome, **into(scored)).scores
     effects = scores.groupby(scores["id"].str.startswith("breaks"))["effect"].mean()

@@ -1,0 +1,36 @@
+"""The tutorials' commands, on the demo's files, find what was planted there."""
+
+import pandas as pd
+import pytest
+
+from tests.cli.tutorials import run_tutorial
+
+
+@pytest.fixture(autouse=True)
+def beside_the_demo(demo, tmp_path, monkeypatch):
+    (tmp_path / "demo").symlink_to(demo)
+    monkeypatch.chdir(tmp_path)
+
+
+def read(path, **options):
+    return pd.read_csv(path, sep="\t", **options)
+
+
+def test_from_counts_to_credible_sets():
+    run_tutorial("qtl")
+    truth, sets = read("demo/qtl/cohort/truth.tsv"), read("out/finemap/credible_sets.tsv")
+    assert len(truth.merge(sets, on=["phenotype_id", "variant_id"])) > 0.8 * len(truth)
+
+
+def test_from_variants_to_signatures_and_from_omics_to_subtypes():
+    run_tutorial("cancer")
+    summary = read("out/extracted/summary.tsv")
+    assert len(summary) == 4 and summary["cosine"].min() > 0.95
+    assert list(read("out/assigned/exposures.tsv")["signature"]) == list(summary["signature"])
+    assert read("out/model/metrics.tsv")["value"][0] > 0.9
+    assert len(read("out/predicted/predictions.tsv")) == 30
+
+
+def test_from_peaks_to_differential_targeting():
+    run_tutorial("networks")
+    assert read("out/enrichment/enrichment.tsv")["gene_set"][0] == "TF01_targets"

@@ -1,0 +1,16 @@
+import pytest
+from filelock import FileLock
+
+from tests.cli.running import megabase
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory, worker_id):
+    """The demo's folder, made once for all test processes. Tests must not change it."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own if worker_id == "master" else own.parent
+    folder = shared / "demo"
+    with FileLock(shared / "demo.lock"):
+        if not (folder / "report.html").exists():
+            megabase("demo", "-o", folder)
+    return folder

@@ -1,0 +1,76 @@
+"""What users stored with a release opens, whole, in every later one."""
+
+import shutil
+
+import pandas as pd
+import pytest
+
+import megabase
+from megabase import epigenome, networks, predict, qtl
+from megabase.runtime import run as runner
+from megabase.runtime.record import read_record
+from tests.promises.store import QUIET, RELEASES
+
+COHORT = ("inputs/genotypes.pgen", "inputs/phenotypes.bed.gz")
+
+
+@pytest.fixture(params=sorted(path.name for path in RELEASES.iterdir()), autouse=True)
+def release(request, tmp_path, monkeypatch):
+    folder = shutil.copytree(RELEASES / request.param, tmp_path / "release")
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(runner, "VERSION", "999.0")
+    return folder
+
+
+def assert_as_stored(name, new="new"):
+    """The table in `new` has the stored one's columns and values. It may have more columns."""
+    stored, found = (
+        pd.read_csv(f"{folder}/{name.split('/')[1]}", sep="\t")
+        for folder in (name.split("/")[0], new)
+    )
+    pd.testing.assert_frame_equal(found[stored.columns], stored, rtol=1e-3, atol=1e-5)
+
+
+def test_every_finished_folder_is_whole(release):
+    records = {path.parent: read_record(path.parent) for path in release.glob("*/run.json")}
+    finished = {folder: own for folder, own in records.items() if own["status"] == "complete"}
+    assert len(finished) >= 10
+    for folder, record in finished.items():
+        assert all((folder / name).exists() for name in record["outputs"])
+
+
+def test_a_cis_result_feeds_the_next_step():
+    stored = pd.read_csv("cis/cis.tsv", sep="\t").query("qval <= 0.05")
+    loci = qtl.finemap(*COHORT, cis="cis", **QUIET).loci
+    assert len(stored) > 0 and set(loci["phenotype_id"]) == set(stored["phenotype_id"])
+
+
+def test_shards_merge_without_their_work_being_repeated(monkeypatch):
+    monkeypatch.delattr(runner, "run_here")
+    megabase.merge(["shard1", "shard2"], output="new", **QUIET)
+    assert_as_stored("cis/cis.tsv")
+
+
+def test_an_interrupted_fit_goes_on_from_its_checkpoint(capsys):
+    options = {**QUIET, "quiet": False, "motif": "inputs/motif.tsv"}
+    networks.panda("inputs/expression.tsv", output="interrupted", **options)
+    said = capsys.readouterr().err
+    assert "after step 3" in said and "was begun by megabase" in said
+    found, stored = (pd.read_parquet(f"{own}/network.parquet") for own in ("interrupted", "panda"))
+    pd.testing.assert_frame_equal(found, stored, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["elastic-net", "linear-svm", "rbf-svm", "tree"])
+def test_a_model_predicts_as_it_did(name):
+    predict.apply("predict", "inputs/rna.tsv", use=name, output="new", **QUIET)
+    assert_as_stored(f"applied-{name}/predictions.tsv")
+
+
+def test_a_sequence_model_scores_as_it_did():
+    epigenome.sequence.score("dna", "inputs/sequences.fa", output="new", **QUIET)
+    assert_as_stored("scored/scores.tsv")
+
+
+def test_profiles_and_their_models_give_what_they_did():
+    epigenome.expression("signal", trained="marks", output="new", **QUIET)
+    assert_as_stored("marks-applied/predictions.tsv")

@@ -1,0 +1,36 @@
+"""The tutorials' parts on real data."""
+
+import pandas as pd
+import pytest
+
+from tests.cli.tutorials import run_tutorial
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def run(data, tmp_path, monkeypatch):
+    folder = data.absolute()
+    monkeypatch.chdir(tmp_path)
+    return lambda name: run_tutorial(name, data=folder)
+
+
+def read(name):
+    return pd.read_csv(f"out/real/{name}", sep="\t")
+
+
+def test_qtl(run):
+    run("qtl")
+    assert read("finemap/credible_sets.tsv")["phenotype_id"].nunique() > 150
+
+
+def test_cancer(run):
+    run("cancer")
+    assert read("assigned/exposures.tsv").set_index("signature").loc["SBS4"].sum() > 0  # Smoking.
+    assert read("model/metrics.tsv")["value"][0] > 0.75
+
+
+def test_networks(run):
+    run("networks")
+    targeting = read("networks/gene_targeting.tsv").set_index("gene")
+    assert targeting.shape[1] == 358 and len(targeting) > 10 and targeting.notna().all(axis=None)
