@@ -27,7 +27,7 @@ def test_gue_test_split(data, task, least):
     )
     result = sequence.train(train, valid=valid, test=test, device="cpu", threads=2, quiet=True)
     seconds = result.record["seconds"]["Training"]
-    print(f"\n{task}: {seconds:.0f} s of training, {len(result.history)} epochs")
+    print(f"\n{task}: {seconds:.0f} s of training, {len(result.learning_curves)} epochs")
     print(result.metrics.query("metric in ('mcc', 'auroc')").round(3).to_string(index=False))
     assert measured(result)["cnn", "mcc"] >= least
     assert seconds <= 600

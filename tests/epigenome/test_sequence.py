@@ -94,7 +94,7 @@ def test_peaks_are_learnt_and_held_out_by_chromosome(trained, files):
     table, metrics = result.predictions, result.metrics.set_index(["model", "metric"])["value"]
     test = table[table["split"] == "test"]
     assert set(test["chrom"]) == {"chr6"} and table.groupby("chrom")["split"].nunique().max() == 1
-    assert metrics["cnn", "auroc"] > 0.97 and abs(metrics["baseline_gc", "auroc"] - 0.5) < 0.03
+    assert metrics["cnn", "auroc"] > 0.97 and abs(metrics["baseline:gc", "auroc"] - 0.5) < 0.03
     truth, chances = test["observed"] == "1", test["probability_1"].to_numpy()
     assert metrics["cnn", "mcc"] == pytest.approx(np.corrcoef(truth, chances > 0.5)[0, 1])
     assert metrics["cnn", "auroc"] == pytest.approx((chances[truth, None] > chances[~truth]).mean())
@@ -165,10 +165,14 @@ def test_early_stopping_keeps_the_best_epoch_and_runs_repeat():
     state = torch.get_rng_state()
     options = TINY | {"valid": valid, "holdout": 0, "epochs": 30, "patience": 2}
     result, again = (sequence.train(table, **options) for _ in range(2))
-    assert len(result.history) < 30 and result.history["best"].tolist()[-3:] == [True, False, False]
+    assert len(result.learning_curves) < 30 and result.learning_curves["best"].tolist()[-3:] == [
+        True,
+        False,
+        False,
+    ]
     scores = direct(result.model, valid["sequence"])
     loss = np.mean(np.logaddexp(0, scores) - valid["label"].astype(int) * scores)
-    assert loss == pytest.approx(result.history["valid_loss"].min(), abs=1e-5)
+    assert loss == pytest.approx(result.learning_curves["valid_loss"].min(), abs=1e-5)
     assert set(result.metrics["split"]) == {"valid"}
     pd.testing.assert_frame_equal(result.predictions, again.predictions)
     assert torch.equal(state, torch.get_rng_state())

@@ -226,5 +226,5 @@ def _report_match(peaks: Floats, background: Floats, wanted: int) -> None:
     if poor := int((np.abs(peaks - background) > _GC_TOLERANCE).sum()):
         notify(
             f"For {plural(poor, 'peak')}, no free window came within {_GC_TOLERANCE:.0%} in GC "
-            "content. The metrics of baseline_gc show what that gives away."
+            "content. The metrics of baseline:gc show what that gives away."
         )

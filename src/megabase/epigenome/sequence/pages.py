@@ -45,7 +45,7 @@ def train_page(
         Plot(
             "Learning curves",
             "The dot marks the epoch that was kept. The training loss is measured with dropout.",
-            lambda figure: learning_curves(figure, result.history),
+            lambda figure: learning_curves(figure, result.learning_curves),
         )
     ]
     if classes:
@@ -57,7 +57,7 @@ def train_page(
             ),
             Plot(
                 "ROC and precision-recall",
-                "Held-out sequences. baseline_gc knows their GC content alone.",
+                "Held-out sequences. baseline:gc knows their GC content alone.",
                 lambda figure: figures.roc(figure, outcome, scores, classes),
                 (10, 3.4),
             ),

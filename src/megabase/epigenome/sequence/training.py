@@ -29,8 +29,8 @@ from megabase.report import write_report
 from megabase.runtime.options import RunOptions
 from megabase.runtime.run import Run, start_run
 
-HISTORY = "history.tsv"
-NETWORK, GC_BASELINE = "cnn", "baseline_gc"
+CURVES = "learning_curves.tsv"
+NETWORK, GC_BASELINE = "cnn", "baseline:gc"
 _VALID_SHARE = 0.1
 _LEAST_TRAINING = 20
 _GC_BINS = 10
@@ -42,7 +42,7 @@ class TrainResult:
 
     metrics: pd.DataFrame
     predictions: pd.DataFrame
-    history: pd.DataFrame
+    learning_curves: pd.DataFrame
     model: SequenceNetwork
     record: Mapping[str, Any]
 
@@ -119,7 +119,7 @@ def train(
         parameters=parameters
         | {"holdout": holdout, "epochs": epochs, "patience": patience, "detectors": detectors}
         | {f"{split}_chromosomes": names for split, names in named.items()},
-        outputs=[METRICS, PREDICTIONS, HISTORY, MODEL],
+        outputs=[METRICS, PREDICTIONS, CURVES, MODEL],
         options=options,
     ) as run:
         if run.settings.output is not None:
@@ -241,7 +241,7 @@ def _conclude(
     ).drop(columns="target", errors="ignore")
     history = history.drop(columns="seconds")
     network.cpu()
-    for name, table in ((METRICS, metrics), (PREDICTIONS, predictions), (HISTORY, history)):
+    for name, table in ((METRICS, metrics), (PREDICTIONS, predictions), (CURVES, history)):
         run.write_table(name, table)
     if run.settings.output is not None:
         save_network(network, run.path(MODEL))
