@@ -8,17 +8,23 @@ export MEGABASE_DATA ?= ../shared/data
 
 install: .venv/installed
 
+# Bytecode is compiled on all cores, where pip takes one. Some libraries ship files that fail to.
 .venv/installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --no-compile --requirement requirements.txt
 	$(BIN)/python -m pip install --quiet --no-deps --editable .
+	$(BIN)/python -m compileall -qq -j 0 -x '/(tests|include)/' src .venv/lib || true
 	touch $@
 
 demo: install
 	$(BIN)/megabase demo -o demo
 
+# Two processes share the cores, so their idle threads must sleep.
+PYTEST_IN_PARALLEL := OMP_WAIT_POLICY=passive OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/pytest --quiet \
+	--numprocesses 2 --dist loadfile
+
 test: install
-	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
+	$(PYTEST_IN_PARALLEL)
 
 lint: install
 	$(BIN)/ruff check .
@@ -30,7 +36,7 @@ validate: install
 	$(BIN)/pytest validation --quiet --capture no
 
 validate-quick: install
-	$(BIN)/pytest validation --quiet -m "not slow" --numprocesses 2 --dist loadfile
+	$(PYTEST_IN_PARALLEL) validation -m "not slow"
 
 gpu-check:
 	PYTHONPATH=src $(GPU_PYTHON) -m pytest gpu_check --quiet -W default

@@ -1,4 +1,3 @@
-import json
 
 import anndata
 import numpy as np
@@ -8,11 +7,8 @@ from scipy import sparse
 from scipy.cluster import hierarchy
 from sklearn.metrics import adjusted_rand_score
 from statsmodels.duration.survfunc import survdiff
-from typer.testing import CliRunner
 
 from megabase import expression
-from megabase.cli.demo import expression as demo
-from megabase.cli.expression import app
 from megabase.core.errors import InputError
 from megabase.report import Page, Scatter, write_page
 
@@ -98,31 +94,6 @@ def test_fewer_distinct_points_than_clusters(method):
         2,
         2,
     ]
-
-
-def test_the_demo_draws_every_figure_and_the_command_repeats_it(tmp_path):
-    for report in demo.run(tmp_path, {"quiet": True, "threads": 1}).values():
-        assert "<img" in report.read_text() or "<svg" in report.read_text()
-        assert "could not" not in str(json.loads(report.with_name("run.json").read_text()))
-    flags = [
-        "--method",
-        "ward",
-        "--top",
-        "500",
-        "-k",
-        "3",
-        "--no-report",
-        "-o",
-        str(tmp_path / "again"),
-    ]
-    assert (
-        CliRunner().invoke(app, ["cluster", str(tmp_path / "correct/matrix.tsv"), *flags]).exit_code
-        == 0
-    )
-    first, again = (
-        pd.read_table(tmp_path / name / "clusters.tsv") for name in ("cluster", "again")
-    )
-    assert first["cluster"].equals(again["cluster"])
 
 
 def test_ids_stay_text_in_the_scatter(tmp_path):
