@@ -86,10 +86,13 @@ def lioness(folder):
     """The time of one more sample, so that the fit of all samples and start-up do not count."""
     write_inputs(folder, 652, 5000)
     warm_up(folder, "single")
-    files = ("-op", folder / "peer.npy", "-ol", folder / "peer")
+    # Its combined table takes over ten minutes at this size, so it writes single files only.
+    single = ("--save_single_lioness", "--ignore_final")
+    files = ("-op", folder / "peer.npy", "-ol", folder / "peer", *single)
     one, two = (netzoopy(folder, "lioness", *files, "--end", count) for count in (1, 2))
     first, three = (ours(folder, "lioness", "--only", names) for names in ("1", "1,2,3"))
-    error = distance(folder / "own/samples/2.parquet", np.load(folder / "peer/lioness.npy")[:, 1])
+    (second,) = (folder / "peer").glob("lioness.*.1.npy")
+    error = distance(folder / "own/samples/2.parquet", np.load(second).T.ravel())
     check(error < SAMPLES * 1e-4, f"sample 2: {error:.1e}")
     own = Timing((three.seconds - first.seconds) / 2, three.peak_gb, " (3 samples less 1, halved)")
     peer = Timing(two.seconds - one.seconds, two.peak_gb, " (2 samples less 1)")

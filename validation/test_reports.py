@@ -12,11 +12,12 @@ from tests.cli.running import megabase
 pytestmark = pytest.mark.slow
 
 MARKUP = r"<i>&lt$\x$_" + "long" * 20
-IDS = re.compile(r"\b(gene\d+|GENE\d+|TF\d+|RNA\d+|[STP]\d{3,4}|Sim\d|up_in_.|luminal)\b")
+IDS = re.compile(r"\b(gene\d+|GENE\d+|TF\d+|RNA\d+|[STP]\d{3,4}|Sim\d|cg\d+|up_in_.|luminal)\b")
 QTL = "qtl/cohort/genotypes.pgen out/prepare/phenotypes.bed.gz"
 STUDY = "--samples expression/study/samples.tsv"
 NETWORK = "networks/inputs/expression.tsv --motif networks/inputs/motif.tsv"
 CATALOG = "--catalog signatures/tumours/catalog.tsv"
+ARRAY, GENES = "epigenome/methylation-study", "--gtf epigenome/regulome/genes.gtf"
 COMMANDS = f"""
 qtl prepare qtl/cohort/counts.tsv --genotypes qtl/cohort/genotypes.pgen --gtf qtl/cohort/genes.gtf \
     --sample-map qtl/cohort/sample_map.tsv --hidden-factors 5
@@ -37,13 +38,17 @@ expression enrich out/test --gene-sets expression/study/gene_sets.gmt
 expression cluster out/correct/matrix.tsv {STUDY} --method ward
 predict train predict/cohort/expression.tsv --samples predict/cohort/samples.tsv --target subtype
 predict apply out/train predict/new/expression.tsv
+epigenome methylation {ARRAY}/beta.tsv --probes {ARRAY}/probes.tsv --samples {ARRAY}/samples.tsv \
+    --design ~group --contrast group
+epigenome links epigenome/elements/elements.bed --activity epigenome/activity/matrix.tsv {GENES}
+epigenome motifs epigenome/regulome/motifs.jaspar --genome epigenome/regulome/genome.fa {GENES}
 """
 
 
 def test_awkward_ids_stay_text_and_break_no_figure(tmp_path, monkeypatch):
     run_demo(output=tmp_path, report=False, quiet=True)
     monkeypatch.chdir(tmp_path)
-    for suffix in ("tsv", "gtf", "gmt", "maf", "psam"):
+    for suffix in ("tsv", "gtf", "gmt", "maf", "psam", "jaspar"):
         for path in tmp_path.rglob(f"*.{suffix}"):
             path.write_text(IDS.sub(lambda match: match[0] + MARKUP, path.read_text()))
     shown = 0
@@ -57,4 +62,4 @@ def test_awkward_ids_stay_text_and_break_no_figure(tmp_path, monkeypatch):
         page = (tmp_path / "out" / words[1] / "report.html").read_text(encoding="utf-8")
         assert "<i>" not in page and len(page) < 2_000_000, command
         shown += "&lt;i&gt;&amp;lt" in page
-    assert shown >= 15
+    assert shown >= 18
