@@ -1,4 +1,3 @@
-
 import anndata
 import numpy as np
 import pandas as pd
