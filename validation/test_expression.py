@@ -159,6 +159,7 @@ def enrich(folder, **options):
     return table.set_index("gene_set")
 
 
+@pytest.mark.slow
 def test_gsea(folder):
     theirs = read(folder / "gene_sets" / "ref_fgsea.tsv.gz")
     ours = enrich(folder)

@@ -54,6 +54,7 @@ def test_drug_response(data):
     assert values["elastic-net"] >= 0.49
 
 
+@pytest.mark.slow
 def test_breast_survival(data):
     options = {"target": "time_years", "event": "event", "folds": "fold"}
     _, values = train(data, "breast_survival", ["expression"], "concordance", **options)

@@ -56,6 +56,7 @@ def test_cis_beta_p_values_are_uniform_under_the_null():
     assert_uniform("cis pval_beta", table["pval_beta"])
 
 
+@pytest.mark.slow
 def test_trans_p_values_are_uniform_under_the_null():
     cohort = simulate(3000)
     result = run(qtl.trans, cohort, permutations=10_000, pval_threshold=1e-3)
@@ -65,6 +66,7 @@ def test_trans_p_values_are_uniform_under_the_null():
     assert share == pytest.approx(1e-3, rel=0.1)
 
 
+@pytest.mark.slow
 def test_interaction_p_values_are_uniform_under_the_null():
     cohort, rng = simulate(2000), np.random.default_rng(1)
     term = pd.Series(rng.normal(size=SAMPLES), index=cohort.phenotypes.columns[4:])
@@ -77,6 +79,7 @@ def test_interaction_p_values_are_uniform_under_the_null():
     assert 0.01 < share < 0.065
 
 
+@pytest.mark.slow
 def test_gene_level_trans_fdr_holds():
     cohort, rng = simulate(3000, seed=1), np.random.default_rng(2)
     chroms, rows = cohort.genotypes["chrom"].to_numpy(), np.arange(0, 3000, 3)
@@ -92,6 +95,7 @@ def test_gene_level_trans_fdr_holds():
     assert stats.binomtest(false, len(called), 0.05, alternative="greater").pvalue > 0.01
 
 
+@pytest.mark.slow
 def test_credible_sets_hold_the_planted_variant():
     cohort, rng = simulate(1000, seed=2), np.random.default_rng(3)
     chrom, pos = (cohort.genotypes[name].to_numpy() for name in ("chrom", "pos"))
