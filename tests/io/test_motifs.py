@@ -24,7 +24,11 @@ def read(folder, text):
     ("text", "name"),
     [
         (JASPAR, "FOS::JUN"),
-        (gzip.compress(("\ufeff" + JASPAR.replace("\n", "\r\n\r\n")).encode()), "FOS::JUN"),
+        pytest.param(
+            gzip.compress(("\ufeff" + JASPAR.replace("\n", "\r\n\r\n")).encode()),
+            "FOS::JUN",
+            id="gzip",  # The bytes hold the time, and parallel workers must agree on the name.
+        ),
         ("> M1.1 x\nt[1 0 0]\nG|1 0 8\nA: 7.0 0 1\nC 1 10 1", "x"),
         ("7 0 1\n1 10 1\n1 0 8\n1 0 0\n", "M1.1"),
         (MEME, "FOS::JUN"),
