@@ -27,8 +27,7 @@ def run(folder: Path, options: RunOptions) -> dict[str, Path]:
     )
     elements = folder / "elements" / "elements.bed"
     peaks = sorted((inputs / "peaks").glob("*.narrowPeak"))
-    quietly: RunOptions = {**into("activity"), "report": False}
-    epigenome.signal(peaks, regions=elements, **quietly)
+    epigenome.signal(peaks, regions=elements, **into("activity"))
     links = epigenome.links(
         elements,
         activity=folder / "activity" / "matrix.tsv",
@@ -45,5 +44,6 @@ def run(folder: Path, options: RunOptions) -> dict[str, Path]:
     say(f"{real} of the {len(distal)} distal links are among the {len(enhancers)} planted ones.")
     return {
         "Regulatory elements": folder / "elements" / REPORT,
+        "Activity of the elements": folder / "activity" / REPORT,
         "Enhancer-gene links": folder / "links" / REPORT,
     }
