@@ -12,7 +12,7 @@ from megabase.core.errors import InputError, ResourceError, require, require_cho
 from megabase.core.memory import format_size
 from megabase.core.notices import notify, say
 from megabase.kernels.panda import Kernel, Tiles, load_kernel
-from megabase.kernels.panda.interface import cpu_tile_size
+from megabase.kernels.panda.interface import GPU_TILE, cpu_tile_size
 from megabase.networks.checkpoints import Checkpoint, UnusableCheckpoint
 from megabase.networks.passing import Passing, Start
 from megabase.runtime.backend import Backend
@@ -21,7 +21,6 @@ FLATTENING = ("euclidean", "squaredeuclidean", "seuclidean", "cityblock", "cheby
 METRICS = ("tanimoto", "cosine", "correlation", *FLATTENING)
 # Beyond this exponent the square of the diagonal leaves float64's range.
 _LARGEST_EXPONENT = 300
-_GPU_TILE = 4096
 # Over ten times the largest error of the last changes that was seen in single precision.
 CHANGE_ROUNDING = 2e-8
 
@@ -141,7 +140,7 @@ class Size:
     def device_bytes(self, method: Method, backend: Backend, threads: int = 1) -> int:
         """The peak of one fit, on the device that it runs on."""
         width = 4 if backend.precision == "single" else 8
-        tile = min(self.genes, cpu_tile_size(self.genes) if backend.on_cpu else _GPU_TILE)
+        tile = min(self.genes, cpu_tile_size(self.genes) if backend.on_cpu else GPU_TILE)
         edges = self.genes * self.regulators
         held = width * (Tiles.cells(self.genes, tile) + 2 * edges) + 64 * self.regulators**2
         work = 24 * tile**2 + 4 * width * max(tile, self.regulators) * (tile + self.regulators)
@@ -177,11 +176,10 @@ def free_device_bytes(backend: Backend) -> float:
     """What a GPU has left, counting what PyTorch holds in reserve; no limit for the CPU."""
     if backend.on_cpu:
         return math.inf
-    import torch
+    from megabase.kernels.transfers import free_bytes
 
-    device = backend.torch_device()
-    reserve = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return torch.cuda.mem_get_info(device)[0] + reserve
+    free = free_bytes(backend.torch_device())
+    return math.inf if free is None else free
 
 
 def working_type(backend: Backend) -> type:

@@ -1,5 +1,6 @@
 """What the work units of all cis analyses share, and the joining of their parts."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -22,7 +23,7 @@ _BYTES_PER_PAIR = 64
 
 
 @dataclass(frozen=True)
-class LocusUnit:
+class LocusUnit(ABC):
     """A run of neighbouring loci. A subclass says what to do with them."""
 
     study: StagedStudy
@@ -52,8 +53,9 @@ class LocusUnit:
         part.save_values("skipped", neighbourhood.skipped)
         part.save_array("status", neighbourhood.status)
 
+    @abstractmethod
     def analyse(self, neighbourhood: Neighbourhood, part: Part) -> None:
-        raise NotImplementedError
+        """Test the unit's loci, and save the results in `part`."""
 
 
 def run_units(

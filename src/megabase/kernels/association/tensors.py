@@ -1,5 +1,6 @@
 """What the PyTorch and Triton versions of the association kernel share."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -27,7 +28,7 @@ class Chosen(NamedTuple):
     scale: Tensor
 
 
-class TensorBlock:
+class TensorBlock(ABC):
     """See `interface.Block`. A subclass has the methods that end in `_on_device`.
 
     Those never wait for the device, unless they must know how many pairs there are.
@@ -80,18 +81,21 @@ class TensorBlock:
             [self.dosages_on_device(i, min(i + step, stop)).double() @ right for i in firsts]
         )
 
+    @abstractmethod
     def dosages_on_device(self, start: int, stop: int) -> Tensor:
-        raise NotImplementedError
+        """Variants × samples."""
 
+    @abstractmethod
     def permutation_maxima_on_device(self, scans: Sequence[Scan], orders: Tensor) -> Tensor:
-        raise NotImplementedError
+        """Scans × permutations, padded to whole tiles: the largest r²."""
 
+    @abstractmethod
     def maxima_on_device(self, phenotypes: Phenotypes, chosen: Chosen) -> Tensor:
-        raise NotImplementedError
+        """Each phenotype's largest r²."""
 
+    @abstractmethod
     def pairs_on_device(self, phenotypes: Phenotypes, chosen: Chosen, bar: Tensor) -> Tensor:
         """Pairs × (variant row, phenotype), wherever |r| is above the phenotype's bar."""
-        raise NotImplementedError
 
     @lazy
     def labels(self) -> Integers:

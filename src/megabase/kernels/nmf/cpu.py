@@ -1,5 +1,6 @@
 """The fused kernels for counts in single precision: their layouts, and their threads."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -55,7 +56,7 @@ def _sharing(threads: int) -> Iterator[Share]:
         yield share
 
 
-class _FusedSolver:
+class _FusedSolver(ABC):
     """The iteration that both layouts share."""
 
     def __init__(self, entries: int, backend: Backend) -> None:
@@ -65,9 +66,9 @@ class _FusedSolver:
     def load(self, factors: Factors, model: Model) -> None:
         self.model, self.lambdas = model, factors.relevance.astype(np.float64)
 
+    @abstractmethod
     def update(self, share: Share, prior: Floats, *, both: bool) -> tuple[Floats, Floats]:
         """Update h, and w too if `both`. Returns the column sums of w and h."""
-        raise NotImplementedError
 
     def advance(self, iterations: int, tolerance: float) -> tuple[int, float]:
         model, done, change = self.model, 0, np.inf
