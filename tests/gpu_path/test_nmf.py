@@ -184,6 +184,31 @@ def test_the_references_tensor_code_stays_on_the_device(name, gaussian):
         assert waits_once_at_the_end(solver, TorchSolver, "_update") == 2 * 3
 
 
+@pytest.mark.parametrize("storage", ["dense", "sparse"])
+def test_the_plain_path_fits_its_blocks_to_the_memory(storage, monkeypatch):
+    values, held_out, start, model = problem(storage, True, (300, 200), 5, {})
+    roomy = TorchSolver(values, held_out, Backend())
+    roomy.load(start, model)
+    roomy.advance(1, 0)
+    monkeypatch.setattr("megabase.kernels.nmf.reference.free_bytes", lambda device: 1 << 24)
+    cramped = TorchSolver(values, held_out, Backend())
+    assert cramped.block == 1 << 16
+    real, room = cramped.matrix.terms, 1 << 13
+
+    def terms(h, w, model, block, *, of_w):
+        if block > room:
+            raise torch.OutOfMemoryError
+        return real(h, w, model, block, of_w=of_w)
+
+    cramped.matrix.terms = terms
+    cramped.load(start, model)
+    cramped.advance(1, 0)
+    assert_same(cramped.factors(), roomy.factors())
+    room = 0
+    with pytest.raises(ResourceError, match="GPU is out of memory"):
+        cramped.advance(1, 0)
+
+
 def test_a_card_without_room_is_refused_with_advice():
     values, _, start, model = problem("dense", False, (9, 11), 2, {})
     full = mock.patch.object(torch, "zeros", side_effect=torch.OutOfMemoryError)

@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 import torch
 
+from megabase.core.errors import ResourceError
 from megabase.kernels.panda import Side, Sweep, Tiles
 from megabase.kernels.panda.cuda import TritonKernel
 from megabase.kernels.panda.reference import TorchKernel
+from megabase.networks import fitting
+from megabase.networks.checkpoints import Checkpoint
 from megabase.networks.coexpression import Correlation, GivenCoexpression
 from megabase.networks.fitting import METRICS, Method, _allocate
 from megabase.networks.passing import Start
@@ -147,6 +150,42 @@ def fake_passing(version, genes, regulators, size, metric="tanimoto", coexpressi
     network = np.zeros((genes, regulators), np.float32)
     start = Start(network, np.eye(regulators), coexpression, np.arange(regulators) == 1)
     return _allocate(start, Method(metric=metric), version(Backend(FAKE_DEVICE)), size)
+
+
+class Cramped(TorchKernel):
+    """Computes on the CPU, and runs out of memory in the second step if a tile is too wide."""
+
+    def __init__(self, widest):
+        super().__init__(Backend(precision="double"))
+        self.widest, self.sizes = widest, []
+
+    def tile_size(self, genes):
+        return 4096
+
+    def sweep(self, tiles, *arguments):
+        self.sizes.append(tiles.size)
+        super().sweep(tiles, *arguments)
+        if tiles.size > self.widest and self.sizes.count(tiles.size) == 3:
+            raise torch.OutOfMemoryError
+
+
+def test_tiles_follow_the_free_memory_and_shrink_when_it_runs_out(monkeypatch, tmp_path):
+    random, card, method = np.random.default_rng(0), Backend(FAKE_DEVICE), Method(max_iter=4)
+    network, expression = random.normal(size=(2100, 5)), random.normal(size=(2100, 9))
+    start = Start(network, np.eye(5), Correlation.of(expression), np.zeros(5, bool))
+    expected = fitting.fit(start, method, Backend(precision="double", kernels="reference"))
+    room = fitting.Size(2100, 5, 0).device_bytes(method, card, gpu_tile=2048)
+    monkeypatch.setattr(fitting, "free_device_bytes", lambda backend: room)
+    kernel = Cramped(widest=1024)
+    monkeypatch.setattr(fitting, "load_kernel", lambda *_, **__: kernel)
+    found = fitting.fit(start, method, card, Checkpoint(tmp_path / "fit.checkpoint", 0))
+    assert list(dict.fromkeys(kernel.sizes)) == [2048, 1024]
+    np.testing.assert_allclose(found.network, expected.network, atol=1e-10)
+    np.testing.assert_allclose(found.changes, expected.changes)
+    kernel = Cramped(widest=0)
+    with pytest.raises(ResourceError, match="GPU is out of memory"):
+        fitting.fit(start, method, card)
+    assert kernel.sizes[-1] == 512
 
 
 def take_steps(passing):

@@ -64,15 +64,20 @@ class Lane:
             self._stream.synchronize()
 
     def attempt(self, work: Callable[[], Result], shrink: Callable[[], bool]) -> Result:
-        """Do the work, and again after each `shrink` while the device's memory runs out."""
-        while True:
-            try:
-                with self.entered():
-                    return work()
-            except torch.OutOfMemoryError:
-                if not shrink():
-                    raise ResourceError(
-                        "The GPU is out of memory even with the smallest tiles. Free it of other "
-                        "work, lower --memory or --threads, or use --device cpu."
-                    ) from None
-            torch.cuda.empty_cache()
+        """`retrying`, in this lane."""
+        with self.entered():
+            return retrying(work, shrink)
+
+
+def retrying(work: Callable[[], Result], shrink: Callable[[], bool]) -> Result:
+    """Do the work, and again after each `shrink` while the device's memory runs out."""
+    while True:
+        try:
+            return work()
+        except torch.OutOfMemoryError:
+            if not shrink():
+                raise ResourceError(
+                    "The GPU is out of memory even with the smallest tiles. Free it of other "
+                    "work, lower --memory or --threads, or use --device cpu."
+                ) from None
+        torch.cuda.empty_cache()

@@ -12,7 +12,7 @@ from megabase.core.errors import InputError, ResourceError, require, require_cho
 from megabase.core.memory import format_size
 from megabase.core.notices import notify, say
 from megabase.kernels.panda import Kernel, Tiles, load_kernel
-from megabase.kernels.panda.interface import GPU_TILE, cpu_tile_size
+from megabase.kernels.panda.interface import cpu_tile_size
 from megabase.networks.checkpoints import Checkpoint, UnusableCheckpoint
 from megabase.networks.passing import Passing, Start
 from megabase.runtime.backend import Backend
@@ -21,6 +21,7 @@ FLATTENING = ("euclidean", "squaredeuclidean", "seuclidean", "cityblock", "cheby
 METRICS = ("tanimoto", "cosine", "correlation", *FLATTENING)
 # Beyond this exponent the square of the diagonal leaves float64's range.
 _LARGEST_EXPONENT = 300
+_LEAST_GPU_TILE = 512
 # Over ten times the largest error of the last changes that was seen in single precision.
 CHANGE_ROUNDING = 2e-8
 
@@ -71,27 +72,59 @@ def fit(
     """Pass messages until the change is within the tolerance. `watch` is called after each step."""
     size = Size(len(start.network), len(start.mirnas), samples=0)
     kernel = load_kernel(size.within_memory(method, backend), reference=method.metric != "tanimoto")
-    with kernel.working():
-        passing, changes = _resume(start, method, kernel, checkpoint) or _begin(
-            start, method, kernel
-        )
-        passing.prepare()
-        saved = time.monotonic()
-        while True:
-            backend.check_stop()
-            changes.append(float(passing.move_network()) / start.network.size)
-            if not math.isfinite(changes[-1]):
-                raise InputError(
-                    f"The fit broke down at step {len(changes)}. Check the inputs' weights, "
-                    "or try --precision double or a smaller --alpha."
-                )
-            watch(changes)
-            if changes[-1] <= method.tolerance or len(changes) >= method.step_limit:
-                return Fit(kernel.fetch(passing.network), changes)
-            passing.move_partners(len(changes) - 1)
-            if checkpoint and time.monotonic() - saved >= checkpoint.every:
-                checkpoint.save(passing, changes)
-                saved = time.monotonic()
+    tile, resume_from = kernel.tile_size(size.genes), checkpoint
+
+    def attempt() -> Fit:
+        with kernel.working():
+            passing, changes = _resume(start, method, kernel, resume_from) or _begin(
+                start, method, kernel, tile
+            )
+            return _iterate(passing, changes, method, backend, checkpoint, watch)
+
+    def shrink() -> bool:
+        # A step cannot be undone halfway, and a checkpoint is laid out in the larger tiles.
+        nonlocal tile, resume_from
+        if tile <= _LEAST_GPU_TILE:
+            return False
+        tile, resume_from = tile // 2, None
+        notify("The GPU ran out of memory. The fit starts again with smaller tiles.")
+        return True
+
+    if backend.on_cpu:
+        return attempt()
+    from megabase.kernels.transfers import retrying
+
+    free = free_device_bytes(backend)
+    while tile > _LEAST_GPU_TILE and size.device_bytes(method, backend, gpu_tile=tile) > free:
+        tile //= 2
+    return retrying(attempt, shrink)
+
+
+def _iterate(
+    passing: Passing,
+    changes: list[float],
+    method: Method,
+    backend: Backend,
+    checkpoint: Checkpoint | None,
+    watch: Callable[[list[float]], None],
+) -> Fit:
+    passing.prepare()
+    saved = time.monotonic()
+    while True:
+        backend.check_stop()
+        changes.append(float(passing.move_network()) / passing.start.network.size)
+        if not math.isfinite(changes[-1]):
+            raise InputError(
+                f"The fit broke down at step {len(changes)}. Check the inputs' weights, "
+                "or try --precision double or a smaller --alpha."
+            )
+        watch(changes)
+        if changes[-1] <= method.tolerance or len(changes) >= method.step_limit:
+            return Fit(passing.kernel.fetch(passing.network), changes)
+        passing.move_partners(len(changes) - 1)
+        if checkpoint and time.monotonic() - saved >= checkpoint.every:
+            checkpoint.save(passing, changes)
+            saved = time.monotonic()
 
 
 def _allocate(start: Start, method: Method, kernel: Kernel, tile_size: int) -> Passing:
@@ -104,8 +137,10 @@ def _allocate(start: Start, method: Method, kernel: Kernel, tile_size: int) -> P
     return passing
 
 
-def _begin(start: Start, method: Method, kernel: Kernel) -> tuple[Passing, list[float]]:
-    passing = _allocate(start, method, kernel, kernel.tile_size(len(start.network)))
+def _begin(
+    start: Start, method: Method, kernel: Kernel, tile_size: int
+) -> tuple[Passing, list[float]]:
+    passing = _allocate(start, method, kernel, tile_size)
     passing.begin()
     return passing, []
 
@@ -137,10 +172,12 @@ class Size:
     def __str__(self) -> str:
         return f"{self.regulators:,} regulators × {self.genes:,} genes"
 
-    def device_bytes(self, method: Method, backend: Backend, threads: int = 1) -> int:
-        """The peak of one fit, on the device that it runs on."""
+    def device_bytes(
+        self, method: Method, backend: Backend, threads: int = 1, gpu_tile: int = _LEAST_GPU_TILE
+    ) -> int:
+        """The peak of one fit, on the device that it runs on; on a GPU, by default the least."""
         width = 4 if backend.precision == "single" else 8
-        tile = min(self.genes, cpu_tile_size(self.genes) if backend.on_cpu else GPU_TILE)
+        tile = min(self.genes, cpu_tile_size(self.genes) if backend.on_cpu else gpu_tile)
         edges = self.genes * self.regulators
         held = width * (Tiles.cells(self.genes, tile) + 2 * edges) + 64 * self.regulators**2
         work = 24 * tile**2 + 4 * width * max(tile, self.regulators) * (tile + self.regulators)

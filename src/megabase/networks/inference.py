@@ -214,7 +214,7 @@ def fit_problem(run: Run, problem: Problem, method: Method, checkpoint_every: fl
 
         def watch(changes: list[float]) -> None:
             nonlocal shown
-            reached = min(len(changes), total or len(changes))
+            reached = max(min(len(changes), total or len(changes)), shown)  # A fit may restart.
             advance(reached - shown)
             shown = reached
 

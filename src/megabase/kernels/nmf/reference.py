@@ -10,10 +10,14 @@ from torch import Tensor
 
 from megabase.core.arrays import Floats
 from megabase.kernels.nmf.interface import EPSILON, LARGEST_STEP, Factors, Matrix, Model
+from megabase.kernels.transfers import free_bytes, retrying
 from megabase.runtime.backend import Backend
 
 # Entries of a temporary array: a processor wants them in its cache, and a GPU wants few calls.
 _CPU_BLOCK, _GPU_BLOCK = 1 << 18, 1 << 26
+_LEAST_BLOCK = 1 << 12
+# Several restarts share a card, and each holds a few such arrays at a time.
+_FREE_BYTES_PER_ENTRY = 256
 _DOUBLE_FLOOR = 1e-150
 
 
@@ -38,12 +42,13 @@ def _dense_terms(
 class _Dense:
     def __init__(self, values: Tensor, seen: Tensor | None) -> None:
         self.values, self.seen = values if seen is None else values * seen, seen
-        self.block = _CPU_BLOCK if values.is_cpu else _GPU_BLOCK
 
-    def terms(self, h: Tensor, w: Tensor, model: Model, *, of_w: bool) -> tuple[Tensor, Tensor]:
+    def terms(
+        self, h: Tensor, w: Tensor, model: Model, block: int, *, of_w: bool
+    ) -> tuple[Tensor, Tensor]:
         above, below = torch.zeros_like(w if of_w else h), torch.zeros_like(w if of_w else h)
         only_products = model.gaussian and self.seen is None
-        height = len(h) if only_products else max(self.block // len(w), 16)
+        height = len(h) if only_products else max(block // len(w), 16)
         for first in range(0, len(h), height):
             rows = slice(first, first + height)
             values, seen = self.values[rows], None if self.seen is None else self.seen[rows]
@@ -65,11 +70,12 @@ class _Entries:
         self.rows = torch.as_tensor(rows, device=device)
         self.columns = _tensor(matrix.indices, device, torch.int32)
         self.values = _tensor(matrix.data, device, dtype)
-        self.block = _CPU_BLOCK if device.type == "cpu" else _GPU_BLOCK
 
-    def blocks(self, h: Tensor, w: Tensor, *, of_w: bool) -> Iterator[tuple[Tensor, ...]]:
+    def blocks(
+        self, h: Tensor, w: Tensor, block: int, *, of_w: bool
+    ) -> Iterator[tuple[Tensor, ...]]:
         """For each entry: its row in the factor, its value, its mean, the other factor's row."""
-        length = max(self.block // h.shape[1], 1)
+        length = max(block // h.shape[1], 1)
         for first in range(0, len(self.values), length):
             own = slice(first, first + length)
             rows, columns = self.rows[own].long(), self.columns[own].long()
@@ -82,16 +88,18 @@ class _Sparse:
     def __init__(self, seen: _Entries, held_out: _Entries | None) -> None:
         self.seen, self.held_out = seen, held_out
 
-    def terms(self, h: Tensor, w: Tensor, model: Model, *, of_w: bool) -> tuple[Tensor, Tensor]:
+    def terms(
+        self, h: Tensor, w: Tensor, model: Model, block: int, *, of_w: bool
+    ) -> tuple[Tensor, Tensor]:
         own, other = (w, h) if of_w else (h, w)
         above = torch.zeros_like(own)
-        for at, values, mean, rows in self.seen.blocks(h, w, of_w=of_w):
+        for at, values, mean, rows in self.seen.blocks(h, w, block, of_w=of_w):
             above.index_add_(0, at, rows * (values if model.gaussian else values / mean))
         below = own @ (other.T @ other) if model.gaussian else other.sum(dim=0)
         if self.held_out is None:
             return above, below
         hidden = torch.zeros_like(own)
-        for at, _, mean, rows in self.held_out.blocks(h, w, of_w=of_w):
+        for at, _, mean, rows in self.held_out.blocks(h, w, block, of_w=of_w):
             hidden.index_add_(0, at, rows * mean if model.gaussian else rows)
         return above, (below - hidden).clamp_(min=0)
 
@@ -121,6 +129,12 @@ class TorchSolver:
         else:
             shown = (values - values.multiply(held_out)).tocsr()
             self.matrix = _Sparse(_Entries(shown, *place), _Entries(held_out, *place))
+        free = free_bytes(place[0])
+        self.block = (
+            _CPU_BLOCK
+            if free is None
+            else min(max(free // _FREE_BYTES_PER_ENTRY, _LEAST_BLOCK), _GPU_BLOCK)
+        )
 
     def load(self, factors: Factors, model: Model) -> None:
         self.model = model
@@ -168,7 +182,10 @@ class TorchSolver:
     def _update(self, going: Tensor, *, of_w: bool) -> None:
         model, side = self.model, 0 if of_w else 1
         x, l2 = self.state[side], model.l2_w if of_w else model.l2_h
-        above, below = self.matrix.terms(self.state[1], self.state[0], model, of_w=of_w)
+        above, below = retrying(
+            lambda: self.matrix.terms(self.state[1], self.state[0], model, self.block, of_w=of_w),
+            self._shrink,
+        )
         if model.sparsity:
             scale, h = self.state[0].sum(dim=0), self.state[1]
             slope = model.sparsity / (1 + h * scale)
@@ -185,6 +202,10 @@ class TorchSolver:
         else:
             new.masked_fill_(new < self.floor, 0)
         self.state[side] = torch.where(going, new, x)
+
+    def _shrink(self) -> bool:
+        self.block //= 4
+        return self.block >= _LEAST_BLOCK
 
     def _move_on(self, going: Tensor, side: int) -> None:
         if not self.model.momentum:

@@ -20,7 +20,6 @@ Result = TypeVar("Result")
 
 # Added under the root of τ, so that 0 / 0 is 0.
 TINY = 1e-30
-GPU_TILE = 4096
 
 
 def blocks(count: int, size: int) -> list[slice]:

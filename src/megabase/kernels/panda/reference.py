@@ -7,7 +7,6 @@ import torch
 
 from megabase.core.arrays import Array
 from megabase.kernels.panda.interface import (
-    GPU_TILE,
     TINY,
     Item,
     Result,
@@ -20,6 +19,7 @@ from megabase.kernels.panda.interface import (
 )
 from megabase.runtime.backend import Backend
 
+_GPU_TILE = 4096
 # Cells of the network that are widened to float64 at a time.
 _GPU_CELLS, _CPU_CELLS = 1 << 23, 1 << 18
 
@@ -40,7 +40,7 @@ class TorchKernel:
         backend.record("panda", self.version)
 
     def tile_size(self, genes: int) -> int:
-        return cpu_tile_size(genes) if self.backend.on_cpu else GPU_TILE
+        return cpu_tile_size(genes) if self.backend.on_cpu else _GPU_TILE
 
     def working(self) -> AbstractContextManager[object]:
         return nullcontext()
