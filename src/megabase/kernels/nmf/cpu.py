@@ -13,6 +13,7 @@ from megabase.kernels.nmf import loops
 from megabase.kernels.nmf.interface import Factors, Matrix, Model
 from megabase.kernels.nmf.loops import DEPTH, LANES, PANEL, Rule
 from megabase.kernels.simd import REGISTER_LANES, aligned_zeros
+from megabase.kernels.subnormals import flushed
 from megabase.runtime.backend import Backend
 
 Share = Callable[[Callable[[int], None]], None]
@@ -41,14 +42,14 @@ def _column_sums(factor: Floats) -> Floats:
 
 @contextmanager
 def _sharing(threads: int) -> Iterator[Share]:
-    """Yield a function that calls its argument once with each thread's number."""
-    if threads == 1:
-        yield lambda work: work(0)
-        return
-    with ThreadPoolExecutor(threads - 1) as pool:
+    """Yield a function that calls its argument once with each thread's number.
+
+    All of them flush subnormal numbers, which products of entries near `EPSILON` would be.
+    """
+    with flushed(), ThreadPoolExecutor(max(threads - 1, 1)) as pool:
 
         def share(work: Callable[[int], None]) -> None:
-            others = [pool.submit(work, thread) for thread in range(1, threads)]
+            others = [pool.submit(flushed()(work), thread) for thread in range(1, threads)]
             work(0)
             for other in others:
                 other.result()
