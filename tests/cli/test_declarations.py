@@ -18,7 +18,7 @@ from megabase.cli.source import outline
 from megabase.core.options import Fdr, Input, Option
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import start_run
+from megabase.runtime.start import start_run
 
 
 def public_functions(module=megabase):

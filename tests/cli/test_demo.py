@@ -8,6 +8,7 @@ import pytest
 
 from megabase.demo import command as demo_command
 from megabase.runtime import run as runner
+from megabase.runtime.record import read_record
 from tests.cli.running import megabase
 
 
@@ -25,6 +26,7 @@ def test_areas_side_by_side_give_the_same_tables(demo, tmp_path, monkeypatch):
     monkeypatch.setattr(demo_command, "_AREAS", ("mutations", "networks"))
     said = megabase("demo", "-o", tmp_path, "--threads", 2, "--memory", "4G", "--no-report")
     assert "2 at a time" in said and said.index("== mutations") < said.index("== networks")
+    assert {"mutations", "networks"} <= read_record(tmp_path)["seconds"].keys()
     for name in ("mutations/drivers/genes.tsv", "networks/lioness/gene_targeting.tsv"):
         found, expected = (pd.read_csv(own / name, sep="\t") for own in (tmp_path, demo))
         pd.testing.assert_frame_equal(found, expected, rtol=1e-4, atol=1e-5)

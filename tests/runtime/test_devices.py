@@ -21,7 +21,7 @@ from megabase.predict.models import Training, boosting
 from megabase.runtime import devices, driver, local
 from megabase.runtime.backend import Backend
 from megabase.runtime.precision import true_float32
-from megabase.runtime.run import open_run
+from megabase.runtime.start import open_run
 from megabase.runtime.units import Needs
 from megabase.stats.linear_models import fit_rows
 

@@ -17,7 +17,7 @@ from megabase.report.figure import draw_on
 from megabase.report.scatter import lay_out
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import start_run
+from megabase.runtime.start import start_run
 
 SVG = "{http://www.w3.org/2000/svg}"
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from megabase import InputError, ResourceError
-from megabase.runtime.run import open_run
+from megabase.runtime.start import open_run
 from tests.runtime.test_run import squares
 
 

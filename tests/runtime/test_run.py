@@ -18,7 +18,7 @@ from megabase.report import Page, Plot, Table, write_report
 from megabase.runtime.backend import Backend
 from megabase.runtime.local import share_out
 from megabase.runtime.options import available_cores
-from megabase.runtime.run import open_run
+from megabase.runtime.start import open_run
 from megabase.runtime.units import Needs
 
 

@@ -32,6 +32,12 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def in_words(items: Iterable[str]) -> str:
+    """'a', 'a and b' or 'a, b and c'."""
+    *first, last = list(items) or [""]
+    return f"{', '.join(first)} and {last}" if first else last
+
+
 def require(condition: bool, message: str) -> None:
     """Raise an InputError with the message unless the condition holds."""
     if not condition:

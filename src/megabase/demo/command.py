@@ -1,6 +1,7 @@
 """megabase demo."""
 
 import io
+import time
 from contextlib import redirect_stderr
 from importlib import import_module
 from pathlib import Path
@@ -10,7 +11,8 @@ from megabase.core.notices import journal, say
 from megabase.report import Page, write_page
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import REPORT, Run, keep_finished, start_run
+from megabase.runtime.run import REPORT, Run, keep_finished
+from megabase.runtime.start import start_run
 
 _AREAS = ("qtl", "signatures", "mutations", "networks", "expression", "predict", "epigenome")
 _AREA_BYTES = 2 << 30
@@ -28,7 +30,8 @@ def run_demo(**options: Unpack[RunOptions]) -> None:
         else:
             links = {}
             for area in _AREAS:
-                links |= _run_area(area, run.path(area).absolute(), shared)
+                with run.timed(area):
+                    links |= _run_area(area, run.path(area).absolute(), shared)
         if run.settings.report:
             relative = {
                 text: path.relative_to(run.folder.absolute()).as_posix()
@@ -48,15 +51,21 @@ def _side_by_side(run: Run, shared: RunOptions, at_once: int) -> dict[str, Path]
     share["memory"] = run.settings.memory // at_once
     jobs = [delayed(_run_silently)(area, run.path(area).absolute(), share) for area in _AREAS]
     links: dict[str, Path] = {}
-    for own, said in Parallel(at_once, return_as="generator", batch_size=1)(jobs):
+    ended = Parallel(at_once, return_as="generator", batch_size=1)(jobs)
+    for area, (own, said, seconds) in zip(_AREAS, ended, strict=True):
         say(said.rstrip())
+        run.record["seconds"][area] = round(seconds, 3)
         links |= own
     return links
 
 
-def _run_silently(area: str, folder: Path, shared: RunOptions) -> tuple[dict[str, Path], str]:
+def _run_silently(
+    area: str, folder: Path, shared: RunOptions
+) -> tuple[dict[str, Path], str, float]:
+    """The area's reports, what it said, and its seconds."""
+    start = time.perf_counter()
     with redirect_stderr(io.StringIO()) as said:
-        return _run_area(area, folder, shared), said.getvalue()
+        return _run_area(area, folder, shared), said.getvalue(), time.perf_counter() - start
 
 
 def _run_area(area: str, folder: Path, shared: RunOptions) -> dict[str, Path]:

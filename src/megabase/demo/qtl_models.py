@@ -20,14 +20,16 @@ def run(folder: Path, cohort: CohortFiles, reads: ReadFiles, options: RunOptions
     qtl.kinship(cohort.genotypes, **into("kinship"))
     shared: dict[str, Any] = {"window": _WINDOW, "gene_test": "acat"}
     qtl.cis(
-        *(cohort.genotypes, cohort.phenotypes),
+        cohort.genotypes,
+        cohort.phenotypes,
         covariates=cohort.covariates,
         model="mixed",
         kinship=folder / "kinship",
         **shared | into("mixed"),
     )
     qtl.cis(
-        *(cohort.genotypes, reads.counts),
+        cohort.genotypes,
+        reads.counts,
         positions=reads.gtf,
         sample_map=reads.sample_map,
         model="negative-binomial",

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from megabase.core.arrays import Floats, Integers
-from megabase.core.errors import InputError, examples, plural, require
+from megabase.core.errors import InputError, examples, in_words, plural, require
 from megabase.core.notices import notify, say
 from megabase.core.options import Column, Duplicates, IdPrefix, Layer, Option, Select
 from megabase.expression.report import how_logged, pca_sections
@@ -16,7 +16,8 @@ from megabase.io.tables.samples import as_labels
 from megabase.report import Page, Plot, Scatter, Table, write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import Run, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import start_run
 from megabase.stats.batches import combat_effects, linear_effects
 from megabase.stats.projection import added_directions, covariate_basis
 from megabase.study.design import Design, build_design, usable_samples
@@ -138,7 +139,7 @@ def _protected(design: Design, batches: Integers, batch: str) -> Floats:
     if is_confounded(design.matrix):
         terms = [n for n, t in design.terms.items() if is_confounded(design.matrix[:, t.columns])]
         raise InputError(
-            f"{batch} is confounded with {' and '.join(terms) or 'the design'}, so removing one "
+            f"{batch} is confounded with {in_words(terms) or 'the design'}, so removing one "
             "would remove the other. Take it out of --design, or add samples that mix them."
         )
     covariates = covariate_basis(design.matrix)[:, 1:]

@@ -18,7 +18,8 @@ from megabase.report import Page, Plot, Table, plots, write_report
 from megabase.report.scatter import sample_pca
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import Run, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import start_run
 from megabase.stats.set_scores import ssgsea
 from megabase.study.gene_sets import (
     IdMap,

@@ -10,7 +10,7 @@ from megabase.core.options import as_list
 from megabase.expression.results import CELLS, RESULTS, DifferentialResult
 from megabase.io.cells import is_cells
 from megabase.runtime.analysis import current_call
-from megabase.runtime.run import start_run
+from megabase.runtime.start import start_run
 from megabase.stats.fdr import benjamini_hochberg
 from megabase.study.each import EACH, OVERVIEW, run_each, stacked, write_overview
 from megabase.study.matrix import Matrix, MatrixSource, load_matrix

@@ -55,7 +55,7 @@ from megabase.networks.sample_fits import SAMPLE_FILE
 from megabase.report import write_report
 from megabase.runtime.analysis import analysis, current_call
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import start_run
+from megabase.runtime.start import start_run
 
 _OUTPUTS = (SAMPLES, SAMPLE_TABLE, GENE_TARGETING, REGULATOR_TARGETING, CONVERGENCE)
 _METHODS = ("auto", "panda", "puma", "spider", "coexpression")

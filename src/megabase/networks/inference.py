@@ -26,7 +26,8 @@ from megabase.networks.request import split_arguments
 from megabase.networks.results import CONVERGENCE, NETWORK_FILES, TOP_EDGES, NetworkResult
 from megabase.report import write_report
 from megabase.runtime.analysis import current_call
-from megabase.runtime.run import Run, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import start_run
 
 # With the Tanimoto similarity a fit takes about this many steps, divided by alpha.
 _USUAL_STEPS = 4.3

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from megabase.core.errors import plural
+from megabase.core.errors import in_words, plural
 from megabase.networks.problem import Problem
 
 _METHODS = {
@@ -27,10 +27,10 @@ def fit_methods(
         sources.append("a given co-expression matrix")
     elif problem.samples:
         sources.append(f"the genes' Pearson correlations in {len(problem.samples):,} samples")
-    listed = " and ".join(filter(None, [", ".join(sources[:-1]), sources[-1]]))
     text = [
         f"A network of {len(problem.regulators):,} regulators and {len(problem.genes):,} genes was "
-        f"inferred with {_METHODS[base]} from {listed}, aligned in {chosen['mode']} mode."
+        f"inferred with {_METHODS[base]} from {in_words(sources)}, aligned in "
+        f"{chosen['mode']} mode."
     ]
     if base == "spider":
         text.append(_spider_prior(chosen, given))

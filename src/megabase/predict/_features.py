@@ -21,7 +21,8 @@ from megabase.predict.report import features_page
 from megabase.report import write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import Run, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import start_run
 from megabase.study.gene_calls import (
     Panels,
     check_panels,

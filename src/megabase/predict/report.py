@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from megabase.core.arrays import Floats
-from megabase.core.errors import plural
+from megabase.core.errors import in_words, plural
 from megabase.learning import figures
 from megabase.learning.metrics import RESAMPLES, headline
 from megabase.learning.outcomes import CLASSIFICATION, SURVIVAL, Outcome
@@ -126,7 +126,7 @@ def _case(model: Model) -> str:
 def _train_methods(result: TrainResult) -> str:
     saved, schema, chosen = result.model, result.model.schema, result.record["parameters"]
     mixing = f" (Zou and Hastie 2005; lasso share {chosen['l1_ratio']:g})"
-    models = " and ".join(name + mixing * (name == DEFAULT_MODEL) for name in saved.fitted)
+    models = in_words(name + mixing * (name == DEFAULT_MODEL) for name in saved.fitted)
     features = plural(sum(map(len, schema.features.values())), "feature")
     if len(schema.features) > 1:
         features += f" of {len(schema.features)} data types"

@@ -55,7 +55,7 @@ from megabase.qtl.scan.units import SKIPPED, LocusUnit, name_groups, name_pairs,
 from megabase.report import write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import start_run
+from megabase.runtime.start import start_run
 from megabase.runtime.units import Part, join_tables
 from megabase.study.options import Categorical
 

@@ -61,7 +61,7 @@ from megabase.qtl.window_model import CredibleSet, SusieOptions, WindowModel, mo
 from megabase.report import write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import began_without, start_run
+from megabase.runtime.start import began_without, start_run
 from megabase.runtime.units import Part, join_tables
 from megabase.stats.susie import SusieFit
 from megabase.study.options import Categorical

@@ -63,7 +63,7 @@ from megabase.qtl.scan.windows import Columns, describe_leads, strongest
 from megabase.report import write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import start_run
+from megabase.runtime.start import start_run
 from megabase.runtime.units import Part, join_tables
 from megabase.study.options import Categorical
 
@@ -305,6 +305,6 @@ def _warn(
         )
         if differs.any():
             notify(
-                f"{plural(int(differs.sum()), 'lead')} have another p-value here than in the cis "
-                "result. Check that genotypes, covariates and options are those of that run."
+                f"Found another p-value than the cis result's for {plural(differs.sum(), 'lead')}. "
+                "Check that genotypes, covariates and options are those of that run."
             )

@@ -79,7 +79,7 @@ from megabase.qtl.scan.windows import TIE
 from megabase.report import write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import start_run
+from megabase.runtime.start import start_run
 from megabase.runtime.units import Part, join_tables
 from megabase.stats.effective_tests import BLOCK, effective_tests
 from megabase.stats.fdr import benjamini_hochberg

@@ -63,7 +63,7 @@ from megabase.qtl.scan.windows import Window
 from megabase.report import write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import start_run
+from megabase.runtime.start import start_run
 from megabase.runtime.units import Part, join_tables
 from megabase.stats.tails import r2_of_p
 from megabase.study.options import Categorical

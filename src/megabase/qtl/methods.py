@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from megabase.core.errors import plural
+from megabase.core.errors import in_words, plural
 from megabase.qtl.scan.counts import SADDLEPOINT_FROM
 from megabase.runtime.record import Record
 
@@ -127,7 +127,7 @@ def _scan(record: Record, terms: Sequence[str] = ()) -> str:
     model = _MODELS[given.get("model", "linear")]
     if terms:
         model += (
-            f" with an interaction of the genotype and {_listed([f'“{own}”' for own in terms])}"
+            f" with an interaction of the genotype and {in_words([f'“{own}”' for own in terms])}"
         )
     return (
         f"Phenotypes were tested against {near}, {_cohort(record)}, by {model}.{_model(record)}"
@@ -178,7 +178,7 @@ def _filters(record: Record, *, halves: bool = False) -> str:
     needs = [text.format(given[name]) for name, text in wording.items() if given[name]]
     needs += ["no failed filter"] * (given["filters"] == "pass")
     needs += ["an allele other than *"] * (given["star_alleles"] == "drop")
-    rule = f"Variants needed {_listed(needs)}" if needs else "No variant was filtered by frequency"
+    rule = f"Variants needed {in_words(needs)}" if needs else "No variant was filtered by frequency"
     return f" {rule}, and missing genotypes took the variant's mean."
 
 
@@ -210,7 +210,3 @@ def bases(count: int) -> str:
         if count and count % size == 0:
             return f"{count // size:,} {unit}"
     return f"{count:,} bp"
-
-
-def _listed(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))

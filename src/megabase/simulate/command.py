@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from megabase.core.notices import say
 from megabase.runtime.options import SHARED_OPTIONS, RunOptions
-from megabase.runtime.run import open_run
+from megabase.runtime.start import open_run
 from megabase.simulate.cohort import COHORT_FILES, write_cohort
 
 

@@ -8,15 +8,10 @@ from scipy import special
 from megabase.core.arrays import Array, Floats
 from megabase.stats.mash.model import precisions
 from megabase.stats.mash.prior import as_correlation
-from megabase.stats.tails import LOG_10
+from megabase.stats.tails import LOG_10, normal_log_p
 
 _VALUES_AT_ONCE = 1 << 18
 _LEAST_ROWS, _SURE_Z = 20, 4
-
-
-def normal_log_p(z: Floats) -> Floats:
-    """Natural log of the two-sided p-value."""
-    return np.asarray(np.minimum(special.log_ndtr(-np.abs(z)) + np.log(2), 0))
 
 
 def meta_analyse(beta: Floats, se: Floats, correlation: Floats | None = None) -> dict[str, Array]:

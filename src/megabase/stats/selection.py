@@ -12,7 +12,7 @@ from scipy import special
 
 from megabase.core.arrays import Floats, Integers
 from megabase.stats.roots import root_between
-from megabase.stats.tails import log_beta_cdf
+from megabase.stats.tails import log_beta_cdf, normal_log_p
 
 Model = tuple[int, int, int, int]
 """For each class, which ratio it has. Ratio 0 is 1: those classes are neutral."""
@@ -190,4 +190,4 @@ def _share(above: Floats | Integers, below: Floats) -> Floats:
 
 def _log_p_one_df(gain: Floats) -> Floats:
     """For a gain in log-likelihood, which is half a χ²."""
-    return np.asarray(np.log(2) + special.log_ndtr(-np.sqrt(2 * np.maximum(gain, 0))))
+    return normal_log_p(np.sqrt(2 * np.maximum(gain, 0)))

@@ -95,3 +95,8 @@ def _interpolated(r2: Floats, df: float) -> Floats:
     if outside.any():
         result[outside] = _exact(r2[outside], np.asarray(df))
     return result
+
+
+def normal_log_p(z: Floats) -> Floats:
+    """Natural log of the two-sided p-value of a standard normal deviate."""
+    return np.asarray(np.minimum(special.log_ndtr(-np.abs(z)) + np.log(2), 0))

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from megabase.core.arrays import Floats
-from megabase.core.errors import InputError, examples, require
+from megabase.core.errors import InputError, examples, in_words, require
 from megabase.core.notices import note_dropped, notify
 from megabase.core.options import Option
 from megabase.io.tables.samples import as_labels
@@ -202,7 +202,7 @@ def _of_cells(
         labels = design.sheet.apply(as_labels)
         for group in groups:
             if not labels[list(group)].eq(pd.Series(group)).all(axis=1).any():
-                levels = " and ".join(f"{name} {group[name]!r}" for name in sorted(group))
+                levels = in_words(f"{name} {group[name]!r}" for name in sorted(group))
                 raise Confounded(
                     f"--contrast {text!r} needs samples with {levels}. There are none."
                 )

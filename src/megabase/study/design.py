@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from megabase.core.arrays import Booleans, Floats
-from megabase.core.errors import InputError, examples, import_library, plural, require
+from megabase.core.errors import InputError, examples, import_library, in_words, plural, require
 from megabase.core.notices import notify, without_warnings
 from megabase.io.tables.samples import as_labels
 from megabase.stats.linear_models import design_basis, is_estimable
@@ -282,7 +282,7 @@ def require_estimable(design: Design, name: str, contrast: Contrast) -> None:
         if is_candidate and is_estimable(design.matrix[:, rest], contrast.weights[:, rest]).all():
             found.append(other)
     raise Confounded(
-        f"{name} is confounded with {' and '.join(found) or 'the other terms'}, so their effects "
+        f"{name} is confounded with {in_words(found) or 'the other terms'}, so their effects "
         "cannot be told apart. Remove a term from the design, or add samples that mix them.",
         found,
     )

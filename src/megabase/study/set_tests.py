@@ -117,8 +117,7 @@ def run_set_tests(
         ranked[contrast.name] = matched, found.gene_scores
         count = int((table["fdr"] <= fdr).sum())
         say(f"{contrast.name}: {count:,} of {len(table):,} gene sets pass FDR {fdr:g} ({method}).")
-    assert matched is not None  # sets_to_test has required a contrast with a direction.
-    if matched.features.nnz > len(matched.genes):
+    if matched is not None and matched.features.nnz > len(matched.genes):
         notify(
             f"In gene sets, the {plural(len(matched.rows), 'feature')} of "
             f"{plural(len(matched.genes), 'gene')} were averaged, so that each gene counts once."

@@ -21,7 +21,8 @@ from megabase.networks.problem import Measurements, Problem, load_problem, read_
 from megabase.networks.request import Request
 from megabase.networks.results import labelled, read_network
 from megabase.networks.sample_fits import SAMPLE_FILE
-from megabase.runtime.run import Run, open_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import open_run
 
 Flags: TypeAlias = Mapping[str, Any]
 _TARGETING = {"gene_targeting": "genes", "tf_targeting": "regulators"}

@@ -20,7 +20,8 @@ from megabase.io.writing import write_mask, write_table
 from megabase.kernels.spaces import product_type
 from megabase.runtime.backend import Backend
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import Run, open_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import open_run
 from megabase.runtime.units import Needs, Part, StagedArray
 from megabase.signatures.nmf.engine import NO_COMPONENT, fit_ardnmf, fit_memory
 from megabase.signatures.nmf.model import Settings
@@ -114,7 +115,11 @@ def _run(run: Run, flags: Namespace) -> None:
     every = None if flags.quiet else flags.report_frequency
     units = [
         PeerRun(
-            *(f"row-{i}", *staged, settings, restart_seed(run.seed, i), every),
+            f"row-{i}",
+            *staged,
+            settings,
+            restart_seed(run.seed, i),
+            every,
             prefix="" if table is None else f"{label}: ",
         )
         for i, (label, settings) in enumerate(sweep.items())

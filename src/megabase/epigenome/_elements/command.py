@@ -28,7 +28,7 @@ from megabase.io.tables.table import Source
 from megabase.report import Result, write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import start_run
+from megabase.runtime.start import start_run
 from megabase.stats.genome_line import (
     CHROMOSOME_SPAN,
     nearest,

@@ -36,7 +36,8 @@ from megabase.learning.training import Schedule
 from megabase.report import write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import Run, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import start_run
 from megabase.study.matrix import matrix_input
 
 TABLES = [tables.METRICS, tables.BY_TARGET, tables.PREDICTIONS, tables.BIOMARKERS]

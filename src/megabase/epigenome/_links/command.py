@@ -21,7 +21,8 @@ from megabase.io.tables.table import Source
 from megabase.report import Result, write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import Run, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import start_run
 from megabase.study.matrix import Matrix, MatrixSource, load_matrix
 from megabase.study.options import Categorical, MatrixInput, Share, Strand, Values
 from megabase.study.scale import activity_with_scale, logarithms, logged, with_scale

@@ -27,7 +27,8 @@ from megabase.io.writing import write_table
 from megabase.report import write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import Run, earlier_record, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import earlier_record, start_run
 from megabase.study.matrix import matrix_input
 from megabase.study.nearby_genes import GtfInput, read_genes
 from megabase.study.options import Count, Formula, SamplesInput, Share

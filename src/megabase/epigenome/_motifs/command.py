@@ -22,7 +22,7 @@ from megabase.io.tables.table import Source, as_path
 from megabase.report import write_report
 from megabase.runtime.analysis import analysis, current_call
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import start_run
+from megabase.runtime.start import start_run
 
 File = str | os.PathLike[str]
 ENRICHMENT, MATCHED_BED, MATCHED = "enrichment.tsv", "matched.bed", "matched"

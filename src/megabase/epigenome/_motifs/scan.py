@@ -30,7 +30,8 @@ from megabase.io.genome.promoters import parse_offsets, promoter_regions
 from megabase.io.tables.table import Source
 from megabase.report import write_report
 from megabase.runtime.analysis import current_call
-from megabase.runtime.run import Run, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import start_run
 from megabase.runtime.units import Needs, Part, join_tables
 from megabase.stats.genome_line import no_chromosome, on_line
 from megabase.stats.motif_scores import STEPS_PER_BIT, log_odds, upper_tail
@@ -110,11 +111,11 @@ def _places(
     regions: Source | None, gtf: Path | None, ranges: list[tuple[int, int]], gene_ids: bool
 ) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
     """The intervals to scan, the named ones of the prior, and the gene symbols that are known."""
-    scanned = None if regions is None else read_intervals(regions, what="regions")
     if gtf is None:
-        assert scanned is not None
-        targets = scanned.assign(name=interval_names(scanned))
-        return scanned, targets, list(targets["name"].unique())
+        given = read_intervals(regions, what="regions")
+        targets = given.assign(name=interval_names(given))
+        return given, targets, list(targets["name"].unique())
+    scanned = None if regions is None else read_intervals(regions, what="regions")
     transcripts = read_gtf(gtf).transcripts
     targets = promoter_regions(transcripts, ranges, "gene_id" if gene_ids else "gene_name")
     targets.attrs = {"name": str(gtf)}

@@ -31,7 +31,8 @@ from megabase.io.tables.table import Source, as_path, read_pairs
 from megabase.report import write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import Run, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import start_run
 
 MATRIX, COUNTS, BED, SAMPLES = "matrix.tsv", "counts.tsv", "matrix.bed.gz", "samples.tsv"
 _NORMALISATIONS = ("auto", "none", "cpm", "total", "tmm")

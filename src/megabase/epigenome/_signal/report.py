@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from megabase.core.arrays import Floats, Integers
-from megabase.core.errors import plural
+from megabase.core.errors import in_words, plural
 from megabase.epigenome.results import SignalResult
 from megabase.io.genome.profiles import Profiles
 from megabase.io.genome.tracks import BEDGRAPH, BIGWIG, FRAGMENTS, PEAKS
@@ -91,7 +91,7 @@ def _methods(result: SignalResult, *, are_genes: bool) -> str:
     said = [f"The signal of {plural(len(samples), noun)} was measured {place}."]
     for statistic, own in samples.groupby("statistic", sort=False):
         kinds = own.groupby("format", sort=False)["file"].nunique().items()
-        files = " and ".join(plural(count, f"{_FORMATS[str(kind)]} file") for kind, count in kinds)
+        files = in_words(plural(count, f"{_FORMATS[str(kind)]} file") for kind, count in kinds)
         said.append(f"From {files} we took {_STATISTICS[str(statistic)]}.")
     is_scaled = (samples["factor"] != 1).any()
     said.append(_NORMALISED[options["normalize"]] if is_scaled else "Values were not rescaled.")

@@ -20,7 +20,8 @@ from megabase.report import write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
 from megabase.runtime.record import Record
-from megabase.runtime.run import Run, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import start_run
 from megabase.stats.components import Components, components_memory, principal_components
 from megabase.stats.survival import kaplan_meier, log_rank
 from megabase.study.options import (

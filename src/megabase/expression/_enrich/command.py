@@ -29,7 +29,8 @@ from megabase.io.tables.table import Source, as_path, describe
 from megabase.report import write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import Run, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import start_run
 from megabase.stats.fdr import benjamini_hochberg
 from megabase.stats.gene_sets import (
     biased_over_representation,

@@ -18,7 +18,8 @@ from megabase.io.ids import match_ids
 from megabase.report import write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import Run, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import start_run
 from megabase.stats import normalisation as scaling
 from megabase.stats import ranks
 from megabase.study import matrix as matrices

@@ -19,7 +19,8 @@ from megabase.io.tables.table import describe
 from megabase.report import write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import Run, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import start_run
 from megabase.study.cell_labels import cell_labels, coded
 from megabase.study.evidence import LARGEST_USUAL_LOG
 from megabase.study.matrix import load_cells

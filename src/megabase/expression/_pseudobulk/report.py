@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from megabase.core.arrays import Array, Floats
-from megabase.core.errors import plural
+from megabase.core.errors import in_words, plural
 from megabase.expression.results import CELLS
 from megabase.report import Page, Plot, Scatter, Table
 from megabase.report.scatter import sample_pca
@@ -53,7 +53,7 @@ def _spread_within(points: Floats, label: pd.Series) -> float:
 
 def _methods(run: Run, cells: pd.Series, by: list[str]) -> str:
     choices = choices_of(run)
-    labels = by[0] if len(by) == 1 else f"combination of {', '.join(by[:-1])} and {by[-1]}"
+    labels = by[0] if len(by) == 1 else f"combination of {in_words(by)}"
     selected = f" with {' and '.join(choices.select)}" if choices.select else ""
     return (
         f"The raw counts of {plural(run.record['summary']['genes'], 'gene')} in single cells"

@@ -37,7 +37,8 @@ from megabase.report import write_report
 from megabase.report.plots import time_ticks
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import Run, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import start_run
 from megabase.stats.cox import fit_cox
 from megabase.stats.cox_screen import screen
 from megabase.study.matrix import Matrix, matrix_input

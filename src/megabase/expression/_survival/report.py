@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from megabase.core.arrays import Booleans, Floats
-from megabase.core.errors import plural
+from megabase.core.errors import in_words, plural
 from megabase.expression._survival.cohort import Cohort
 from megabase.expression._survival.tables import INFINITE, PROPORTIONAL, Model
 from megabase.expression.results import SurvivalResult
@@ -198,7 +198,7 @@ def _qq(table: pd.DataFrame, figure: "Figure") -> None:
 
 
 def _methods(cohort: Cohort, model: Model | None, tested: int | None, choices: Choices) -> str:
-    groups, strata = cohort.groups, " and ".join(cohort.strata_names)
+    groups, strata = cohort.groups, in_words(cohort.strata_names)
 
     def patients(own: Booleans) -> str:
         events = int(cohort.events[own].sum())

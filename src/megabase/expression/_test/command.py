@@ -19,7 +19,8 @@ from megabase.expression.single_cells import mention_cells, tests_of_each
 from megabase.report import write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import Run, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import start_run
 from megabase.stats.moderation import Moderated
 from megabase.stats.normalisation import tmm_factors
 from megabase.study.contrasts import Contrasts, Within, build_contrasts

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from megabase.core.arrays import Floats
-from megabase.core.errors import InputError, examples
+from megabase.core.errors import InputError, examples, in_words
 from megabase.io.genotypes.blocks import Block, out_of_range, rows_per_block, write_blocks
 from megabase.io.genotypes.catalog import (
     MAX_POSITION,
@@ -36,7 +36,7 @@ class GenotypeFrame:
         }
         if absent := [name for name in ("chrom", "pos") if name not in described]:
             raise InputError(
-                f"{FRAME_NAME} lacks the column {' and '.join(absent)}; it has {examples(names)}. "
+                f"{FRAME_NAME} lacks the column {in_words(absent)}; it has {examples(names)}. "
                 "Give one row a variant: chrom, pos, optionally variant_id, ref and alt, and then "
                 "one column of ALT dosages a sample."
             )

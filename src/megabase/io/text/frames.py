@@ -33,7 +33,8 @@ class FrameTable(Table):
     ) -> Iterator[Batch]:
         cells = {}
         for key, at in columns.items():
-            assert isinstance(at, int), "a frame's columns are read singly"
+            if not isinstance(at, int):
+                raise TypeError("a frame's columns are read singly")
             column, wanted = self.data[at], (types or {}).get(key)
             if wanted == NUMBERS and column.dtype.kind in "fiub":
                 cells[key] = pa.array(column.to_numpy(np.float64, na_value=np.nan))

@@ -158,7 +158,8 @@ def _statuses(
 def _survey(source: Source) -> Survey:
     """A pass of its own over the file, for the few questions that no one record can answer."""
     with open_variants(source) as (table, header):
-        assert header is not None
+        if header is None:
+            raise TypeError("only a VCF is surveyed")
         survey = Survey(0, 0, *np.zeros((3, len(header.samples)), np.int64))
         for evidence in _evidence(table, header, with_samples=bool(header.samples)):
             statuses, shared, _ = evidence.statuses

@@ -175,8 +175,20 @@ class TritonBlock(TensorBlock):
             return
         found, count, first = listing or (bounds, bounds, 0)
         cuda_kernel.correlate[-(-most // ROWS), width // COLUMNS, scans](
-            *(self.genotypes, self.fills, self.centres, chosen.rows, chosen.scale, bounds, *halves),
-            *(levels, found, count, self.padded, width, first, len(found) if listing else 0),
+            self.genotypes,
+            self.fills,
+            self.centres,
+            chosen.rows,
+            chosen.scale,
+            bounds,
+            *halves,
+            levels,
+            found,
+            count,
+            self.padded,
+            width,
+            first,
+            len(found) if listing else 0,
             PACKED=self.is_packed,
             EXACT=self.is_exact,
             THRESHOLD=listing is not None,

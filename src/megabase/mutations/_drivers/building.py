@@ -122,17 +122,16 @@ class _Chromosome:
     def choose(self, waiting: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series]:
         """Each gene's first sound transcript. By gene, '' or else its first one's fault."""
         chosen: list[pd.DataFrame] = []
-        faults = None
+        faults: list[pd.Series] = []
         while len(waiting):
             first = waiting.drop_duplicates("gene").sort_index()
             own = self.spell(first).faults()
-            faults = pd.Series(own, first["gene"], dtype=object) if faults is None else faults
+            faults.append(pd.Series(own, first["gene"], dtype=object))
             chosen.append(first[own == ""])
             waiting = waiting.drop(first.index)
             waiting = waiting[~waiting["gene"].isin(chosen[-1]["gene"])]
-        assert faults is not None
         found = pd.concat(chosen).sort_index()
-        return found, faults.mask(faults.index.isin(found["gene"]), "")
+        return found, faults[0].mask(faults[0].index.isin(found["gene"]), "")
 
     def spell(self, transcripts: pd.DataFrame) -> "_Sequences":
         """`transcripts` are in the order of their index."""

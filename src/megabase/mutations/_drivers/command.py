@@ -27,7 +27,8 @@ from megabase.mutations.results import DriversResult
 from megabase.report import write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import Run, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import start_run
 
 _TABLES = ("genes.tsv", "global.tsv", "mutations.tsv", "rates.tsv")
 _BYTES_A_VARIANT = 200

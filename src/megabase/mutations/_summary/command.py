@@ -35,7 +35,7 @@ from megabase.mutations.results import SummaryResult
 from megabase.report import write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import start_run
+from megabase.runtime.start import start_run
 from megabase.study.gene_calls import mutation_matrix
 from megabase.study.options import Count, SamplesInput
 from megabase.study.sheet import column_of

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from megabase.core.errors import plural
+from megabase.core.errors import in_words, plural
 from megabase.mutations._summary.oncoplot import Oncoplot
 from megabase.mutations.results import SummaryResult
 from megabase.report import Page, Plot, Table, style
@@ -92,7 +92,7 @@ def _methods(result: SummaryResult, tested: int) -> str:
     return (
         f"{text} The {plural(len(result.pairs), 'pair')} of {tested} genes were tested by Fisher's "
         "two-sided exact test, and by an exact conditional test (Birch 1964) stratified by "
-        f"{' and '.join(strata)}, in which the pair's own mutations counted toward the burden for "
+        f"{in_words(strata)}, in which the pair's own mutations counted toward the burden for "
         "co-occurrence but not for exclusivity. Pairs were called by the latter at a false "
         f"discovery rate of {chosen['fdr']:g} (Benjamini and Hochberg 1995)."
     )

@@ -23,7 +23,8 @@ from megabase.networks.results import CompareResult
 from megabase.report import write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import Run, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import start_run
 from megabase.study.contrasts import build_contrasts
 from megabase.study.design import Design, build_design, usable_samples
 from megabase.study.gene_sets import IdMap, MaxSize, MinSize, Sets

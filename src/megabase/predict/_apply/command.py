@@ -54,7 +54,8 @@ from megabase.report import write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.backend import Backend
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import Run, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import start_run
 from megabase.study.covariates import levels_of
 from megabase.study.options import SamplesInput
 from megabase.study.scale import block_on_scale

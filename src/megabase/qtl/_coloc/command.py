@@ -63,7 +63,8 @@ from megabase.qtl.window_model import SusieOptions
 from megabase.report import write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import Run, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import start_run
 from megabase.runtime.units import Needs, Part, join_tables
 from megabase.stats.colocalisation import Priors
 from megabase.study.options import Categorical
@@ -219,7 +220,13 @@ def coloc(
         keeps = suspect_signs == "keep"
         gwas_units = [
             GwasUnit(
-                *(study.staged, staged, number, max(own.used, 1), trait, palindromes, keeps),
+                study.staged,
+                staged,
+                number,
+                max(own.used, 1),
+                trait,
+                palindromes,
+                keeps,
                 susie=susie if number in wanted else None,
             )
             for number, own in enumerate(loci)
@@ -230,9 +237,14 @@ def coloc(
         priors = {method: Priors(p1, p2, p12 or usual) for method, usual in USUAL_P12.items()}
         units = [
             PairUnit(
-                *(study.staged, own, {n: sides[n] for one in own for n in near[one.name]}),
-                *({one.number: near[one.name] for one in own}, priors, prior_sd),
-                *(phenotype_sd, susie),
+                study.staged,
+                own,
+                {n: sides[n] for one in own for n in near[one.name]},
+                {one.number: near[one.name] for one in own},
+                priors,
+                prior_sd,
+                phenotype_sd,
+                susie,
                 model=fitted,
             )
             for own in neighbourhoods(windows)

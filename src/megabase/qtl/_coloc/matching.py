@@ -67,7 +67,10 @@ def match_loci(
         used = rows[rows["fate"].isin(USED)]
         matched.append(
             MatchedLocus(
-                *(locus, chrom, len(rows), min(len(ours), int(covered.sum()))),
+                locus,
+                chrom,
+                len(rows),
+                min(len(ours), int(covered.sum())),
                 at_position=int(np.isin(theirs, ours).sum()),
                 shifted=int(np.isin(theirs + 1, ours).sum()),
                 found=rows.loc[rows["variant"] >= 0, "variant"].nunique(),

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from megabase.core.arrays import Floats
 from megabase.core.errors import examples, plural
@@ -19,7 +18,7 @@ from megabase.qtl._coloc.pair_unit import POSTERIORS
 from megabase.qtl._coloc.trait import GwasTrait
 from megabase.qtl.scan.study import Study
 from megabase.runtime.units import Part, join_tables
-from megabase.stats.tails import LOG_10
+from megabase.stats.tails import LOG_10, normal_log_p
 
 TEST_COLUMNS = (
     *("phenotype_id", "method", *POSTERIORS, "locus_id", "num_var"),
@@ -40,7 +39,7 @@ _LOCUS_COLUMNS = (
 
 
 def neg_log10_p(z: Floats) -> Floats:
-    return np.asarray(np.abs(special.log_ndtr(-np.abs(z)) + np.log(2)) / LOG_10)
+    return np.asarray(np.abs(normal_log_p(z)) / LOG_10)
 
 
 def _named(store: GenotypeStore, variants: pd.Series) -> pd.DataFrame:

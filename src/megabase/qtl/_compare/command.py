@@ -23,7 +23,7 @@ from megabase.qtl.scan.pair_files import publish_pairs
 from megabase.report import write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import start_run
+from megabase.runtime.start import start_run
 from megabase.runtime.units import join_tables
 from megabase.stats.fdr import benjamini_hochberg
 from megabase.stats.meta_analysis import error_correlation, meta_analyse
@@ -125,7 +125,10 @@ def compare(
             alignment, evidence = joined.alignment(parts), joined.evidence(parts, fdr)
         else:
             evidence = evidence_from_tables(
-                *(tables, apart, strong, random),
+                tables,
+                apart,
+                strong,
+                random,
                 random_tests=random_tests,
                 fdr=fdr,
                 discovery_pval=discovery_pval,

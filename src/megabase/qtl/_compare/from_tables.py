@@ -15,7 +15,7 @@ from megabase.io.tables.matrix import read_matrix
 from megabase.io.tables.table import Source, describe
 from megabase.qtl._compare.evidence import Evidence, Tests
 from megabase.stats.fdr import benjamini_hochberg
-from megabase.stats.meta_analysis import normal_log_p
+from megabase.stats.tails import normal_log_p
 
 _MOST_CONDITIONS = 500
 

@@ -61,12 +61,16 @@ def compare_page(
         square(
             "Replication",
             "The estimated share of one condition's discoveries that are effects in another.",
-            *(replicated("pi1"), "π₁", *ways),
+            replicated("pi1"),
+            "π₁",
+            *ways,
         ),
         square(
             "Sign agreement",
             "The share of the discoveries with the same sign. Chance gives one half.",
-            *(replicated("sign_agreement"), "Same sign", *ways),
+            replicated("sign_agreement"),
+            "Same sign",
+            *ways,
         ),
         Plot(
             "Specific or shared",

@@ -17,8 +17,8 @@ from megabase.qtl.scan.pair_files import PAIRS_FILE
 from megabase.runtime.backend import Backend
 from megabase.runtime.units import Part, join_tables
 from megabase.stats.cauchy import CauchyMean
-from megabase.stats.meta_analysis import fixed_z, meta_analyse, normal_log_p
-from megabase.stats.tails import LOG_10
+from megabase.stats.meta_analysis import fixed_z, meta_analyse
+from megabase.stats.tails import LOG_10, normal_log_p
 
 SHARED = "shared"
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Unpack
 
 import pandas as pd
 
-from megabase.core.errors import examples, plural, require
+from megabase.core.errors import examples, in_words, plural, require
 from megabase.core.files import atomic_write
 from megabase.core.notices import notify, say
 from megabase.core.options import Input, as_list, flag
@@ -27,7 +27,8 @@ from megabase.report import Result, write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
 from megabase.runtime.record import Record
-from megabase.runtime.run import Run, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import start_run
 from megabase.runtime.units import Needs, Part
 
 ALL, PERMUTED = "all.tsv.gz", "permuted.tsv.gz"
@@ -131,7 +132,7 @@ def _warn_of_two_studies(nominal: Record, cis: Record) -> None:
     ]
     if differences:
         notify(
-            f"The two runs had different {' and '.join(differences)}, so the leads may not agree "
+            f"The two runs had different {in_words(differences)}, so the leads may not agree "
             "with the pairs. Check that they are one study's; qtl nominal --cis makes sure."
         )
 

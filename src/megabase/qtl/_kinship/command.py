@@ -37,7 +37,7 @@ from megabase.report import write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.backend import Backend
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import start_run
+from megabase.runtime.start import start_run
 from megabase.runtime.units import Needs, Part, StagedArray
 
 RELATED = "related.tsv"

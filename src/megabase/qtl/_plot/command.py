@@ -59,7 +59,8 @@ from megabase.report import Page, Plot, Table, write_report
 from megabase.report.figure import FIGURES, file_stems, write_figures
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import Run, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import start_run
 from megabase.study.options import Categorical
 
 LEADS, POINTS, SAMPLES = "leads.tsv", "points.tsv", "samples.tsv"

@@ -85,7 +85,9 @@ class GeneTrack:
             axes.plot([gene.start, gene.end], [y, y], color=colour, linewidth=0.6)
             axes.broken_barh(gene.exons, (y - 0.13, 0.26), color=colour, linewidth=0.3)
             axes.text(
-                *(gene.label_at, y - 0.18, gene.label),
+                gene.label_at,
+                y - 0.18,
+                gene.label,
                 ha="center",
                 va="bottom",
                 size=_POINTS,

@@ -34,7 +34,8 @@ from megabase.qtl.scan.units import SKIPPED
 from megabase.report import Result, write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import Run, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import start_run
 from megabase.stats.ranks import inverse_normal
 from megabase.stats.streamed_pca import component_bytes
 from megabase.study.each import EACH, OVERVIEW, run_each, stacked, write_overview

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from megabase.core.arrays import Floats
-from megabase.core.errors import plural
+from megabase.core.errors import in_words, plural
 from megabase.qtl._prepare.factors import FACTOR, GENOTYPE_PC, LEAST_MAF, MOST_R2
 from megabase.report import Page, Plot, Table, plots
 from megabase.report.style import shorten
@@ -104,7 +104,7 @@ def _covariate_methods(names: pd.Index) -> str:
         f"{LEAST_MAF}, pruned to r² ≤ {MOST_R2})": pcs,
         f"{plural(hidden, 'principal component')} of the standardised phenotypes": hidden,
     }
-    used = " and ".join(text for text, count in kinds.items() if count)
+    used = in_words(text for text, count in kinds.items() if count)
     return f"The covariates were {used}." if used else "There were no covariates."
 
 

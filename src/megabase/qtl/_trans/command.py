@@ -55,7 +55,8 @@ from megabase.qtl.scan.units import FEW_PRODUCTS, SKIPPED, count_variants, write
 from megabase.report import write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import Run, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import start_run
 from megabase.runtime.units import Needs, Part
 from megabase.study.matrix import matrix_input
 from megabase.study.options import Categorical

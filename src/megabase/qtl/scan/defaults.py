@@ -3,7 +3,7 @@
 from megabase.core.errors import require
 from megabase.qtl.options import COUNT_MODELS
 from megabase.runtime.analysis import current_call
-from megabase.runtime.run import began_without
+from megabase.runtime.start import began_without
 
 
 def least_count(usual: int) -> int:

@@ -226,7 +226,14 @@ def load_study(
     )
     rank, redundant = design.shape[1], given.shape[1] - design.shape[1]
     return Study(
-        *(opened, described, samples, rank, list(terms.columns), staged, redundant, annotation),
+        opened,
+        described,
+        samples,
+        rank,
+        list(terms.columns),
+        staged,
+        redundant,
+        annotation,
         has_all_phenotypes=not selection.chooses_phenotypes,
         has_all_variants=stretches is None,
     )

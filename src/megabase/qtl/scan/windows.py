@@ -119,9 +119,16 @@ class Leads:
         offset = int((size >= largest * (1 - TIE / 2) if largest else window.scale > 0).argmax())
         summary = window.summary
         self._best[window.locus.number] = Lead(
-            *(window.locus.number, row, window.start + offset, 0),
-            *(summary.ma_samples[offset], summary.ma_count[offset], summary.af[offset]),
-            *(window.n, window.trait.df, window.r[offset]),
+            window.locus.number,
+            row,
+            window.start + offset,
+            0,
+            summary.ma_samples[offset],
+            summary.ma_count[offset],
+            summary.af[offset],
+            window.n,
+            window.trait.df,
+            window.r[offset],
             window.scale[offset] * window.trait.residual_length,
             window.details(offset),
         )

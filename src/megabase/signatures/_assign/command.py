@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from megabase.core.arrays import Floats
-from megabase.core.errors import examples, plural, require
+from megabase.core.errors import examples, in_words, plural, require
 from megabase.core.notices import note_dropped, notify, say
 from megabase.core.options import Input, Option
 from megabase.io.tables.table import (
@@ -16,7 +16,7 @@ from megabase.io.tables.table import (
 from megabase.report import write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import start_run
+from megabase.runtime.start import start_run
 from megabase.signatures._assign.bootstrap import bootstrap_intervals
 from megabase.signatures._assign.candidates import read_candidates, read_types
 from megabase.signatures._assign.report import assign_page
@@ -149,7 +149,7 @@ def _aligned(counts: pd.DataFrame, catalog: pd.DataFrame) -> tuple[pd.DataFrame,
     ours, theirs = collapse(counts, channels), collapse(catalog, channels)
     if ours.sum().sum() < counts.sum().sum() * (1 - 1e-9):
         kinds = sorted({FAMILY_OF.get(channel, "shared").upper() for channel in channels})
-        notify(f"Only the {' and '.join(kinds)} rows were fitted: the catalogue has no others.")
+        notify(f"Only the {in_words(kinds)} rows were fitted: the catalogue has no others.")
     totals = theirs.sum()
     note_dropped("signature", "nothing in these channels", totals.index[totals == 0])
     require(bool(totals.any()), "The catalogue has nothing in the channels of the counts.")

@@ -26,7 +26,8 @@ from megabase.io.variants.store import NO_CARRIER, VariantStore
 from megabase.report import write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import Run, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import start_run
 from megabase.signatures._count.report import count_page
 from megabase.signatures._count.tally import Tally
 from megabase.signatures.channels import FAMILIES

@@ -14,7 +14,8 @@ from megabase.kernels.spaces import product_type
 from megabase.report import write_report
 from megabase.runtime.analysis import analysis, current_call
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import Run, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import start_run
 from megabase.runtime.units import Needs, Part
 from megabase.signatures._extract.report import extraction_methods, extraction_page
 from megabase.signatures._extract.restart import Restart, choose_run

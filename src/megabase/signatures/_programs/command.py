@@ -16,7 +16,8 @@ from megabase.io.tables.table import Source, describe
 from megabase.report import write_report
 from megabase.runtime.analysis import analysis, current_call
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import Run, began_without, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import began_without, start_run
 from megabase.runtime.units import Part
 from megabase.signatures._programs.batches import (
     Weights,

@@ -24,7 +24,8 @@ from megabase.io.tables.table import Source
 from megabase.report import write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import Run, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import start_run
 from megabase.signatures._test.report import Comparison, exposure_test_page
 from megabase.signatures.results import ExposureTestResult
 from megabase.stats.linear_models import fit_rows

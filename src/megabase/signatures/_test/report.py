@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from megabase.core.arrays import Booleans
-from megabase.core.errors import plural
+from megabase.core.errors import in_words, plural
 from megabase.io.tables.samples import as_labels
 from megabase.report import Page, Plot, Table, plots, style
 from megabase.runtime.run import Run
@@ -75,7 +75,7 @@ def _methods(run: Run) -> str:
         f"{plural(summary['samples'], 'sample')}. In each sample, a signature's exposure was "
         "divided by the sum of the other signatures of a reference set (Brill et al. 2022), which "
         f"was {how} ({named}). The ranks of these ratios were fitted with the design "
-        f"{choices.design} (Conover and Iman 1981). P-values for {' and '.join(references)} came "
+        f"{choices.design} (Conover and Iman 1981). P-values for {in_words(references)} came "
         f"from {choices.permutations:,} permutations of the residuals (Freedman and Lane 1983). "
         f"Signatures were called at a false discovery rate of {choices.fdr:g} (Benjamini and "
         "Hochberg 1995), with Bonferroni's bound within the reference set."

@@ -41,7 +41,8 @@ from megabase.report import write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.backend import Backend
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import Run, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import start_run
 from megabase.runtime.units import Needs, Part, StagedArray
 
 SCORES, MUTAGENESIS = "scores.tsv", "mutagenesis.tsv"

@@ -32,7 +32,8 @@ from megabase.learning.training import build
 from megabase.report import write_report
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
-from megabase.runtime.run import Run, start_run
+from megabase.runtime.run import Run
+from megabase.runtime.start import start_run
 
 TABLES = [tables.METRICS, tables.PREDICTIONS, tables.CURVES]
 NETWORK, GC_BASELINE = "cnn", "baseline:gc"
