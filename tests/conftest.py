@@ -1,7 +1,20 @@
+import gc
+import os
+
 import pytest
 from filelock import FileLock
 
 from tests.cli.running import megabase
+
+
+@pytest.fixture(scope="session", autouse=True)
+def lean_process():
+    """Collect garbage as the command does, and spare the waits that only a power cut needs."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", os.fstat)
+        yield
 
 
 @pytest.fixture(scope="session")

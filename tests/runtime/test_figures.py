@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Unpack
 from xml.etree import ElementTree
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,7 +14,7 @@ from matplotlib.figure import Figure
 
 from megabase import InputError
 from megabase.report import Page, Plot, Result, Scatter, write_report
-from megabase.report.figure import draw_on
+from megabase.report.figure import draw_on, render
 from megabase.report.scatter import lay_out
 from megabase.runtime.analysis import analysis
 from megabase.runtime.options import RunOptions
@@ -126,3 +127,11 @@ def test_large_ticks_of_a_scatter_are_short():
     laid_out = lay_out(Scatter("", "", points))
     assert [text for _, text in laid_out["x_ticks"]][:3] == ["-40k", "-20k", "0"]
     assert laid_out["y_ticks"][-1][1] == "9000"
+
+
+@pytest.mark.parametrize("setting", ["figure.autolayout", "figure.constrained_layout.use"])
+def test_a_layout_of_the_users_own_settings_changes_no_figure(setting):
+    plot = Plot("Map", "", lambda figure: figure.colorbar(figure.subplots().imshow(np.eye(3))))
+    usual = render(plot, [("png", 50)])
+    with matplotlib.rc_context({setting: True}):
+        assert usual and render(plot, [("png", 50)]) == usual

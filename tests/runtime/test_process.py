@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -72,3 +73,17 @@ def test_local_workers_leave_the_environment_as_it_was(tmp_path, monkeypatch):
     before = dict(os.environ)
     assert squares(tmp_path / "out", source, before=int, workers=1, report=False) == [0, 1, 4, 9]
     assert dict(os.environ) == before
+
+
+def test_a_library_that_loads_between_two_runs_is_limited_too():
+    program = """
+import numpy, threadpoolctl
+from megabase.runtime.threads import limit_threads
+with limit_threads(1):
+    before = len(threadpoolctl.threadpool_info())
+import scipy.linalg
+with threadpoolctl.threadpool_limits(2), limit_threads(1):
+    pools = threadpoolctl.threadpool_info()
+print(len(pools) > before, {pool["num_threads"] for pool in pools})
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "True {1}\n"

@@ -41,20 +41,25 @@ class Plot:
 
 def render(plot: Plot, kinds: Sequence[tuple[str, int]]) -> list[bytes] | None:
     """The plot in each format (png, pdf or svg) and resolution; None, with a notice, on failure."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
+    from matplotlib.layout_engine import ConstrainedLayoutEngine
 
     images = []
     try:
         with _styled():
-            figure = Figure(figsize=plot.size, dpi=kinds[0][1], layout="constrained")
+            layout = ConstrainedLayoutEngine()
+            figure = Figure(figsize=plot.size, dpi=kinds[0][1], layout=layout)
+            FigureCanvasAgg(figure)
             _fill(figure, plot)
+            # One layout holds for every format. savefig would draw the figure once more for each.
+            layout.execute(figure)
+            figure.set_layout_engine(None)
             for kind, dpi in kinds:
                 figure.savefig(
                     image := io.BytesIO(), format=kind, dpi=dpi, metadata=_METADATA[kind]
                 )
                 images.append(image.getvalue())
-                # The layout costs as much as the drawing, and holds for every format.
-                figure.set_layout_engine(None)
     except Exception as error:  # noqa: BLE001 - one figure must not cost the others
         notify(f"The figure '{plot.title}' could not be drawn ({cause_of(error)}).")
         return None

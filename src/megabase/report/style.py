@@ -14,6 +14,9 @@ SETTINGS: dict[str, Any] = {
     "axes.spines.right": False,
     "legend.frameon": False,
     "image.cmap": "viridis",
+    # A figure is laid out once, whatever the user's matplotlibrc asks for.
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
     # A dollar sign in an ID is text. Logarithmic axes then need plain tick labels.
     "text.parse_math": False,
     "text.usetex": False,

@@ -5,10 +5,11 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from typing import TypeVar
 
 import pyarrow as pa
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -25,6 +26,12 @@ def set_torch_threads(count: int) -> None:
         _torch_default.append(current)
     if current != count:
         torch.set_num_threads(count)
+
+
+@lru_cache(maxsize=1)
+def _libraries(modules: int) -> ThreadpoolController:
+    """The search reads the process's memory map, and only an import can add to what it finds."""
+    return ThreadpoolController()
 
 
 class _Limits:
@@ -51,7 +58,9 @@ class _Limits:
         self._stack.close()
         if self._counts:
             *_, count = self._counts.values()
-            self._stack.enter_context(threadpool_limits(count, user_api="blas"))
+            self._stack.enter_context(
+                _libraries(len(sys.modules)).limit(limits=count, user_api="blas")
+            )
             self._stack.callback(pa.set_cpu_count, pa.cpu_count())
             pa.set_cpu_count(count)
             if "torch" in sys.modules:
