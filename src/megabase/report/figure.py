@@ -53,7 +53,8 @@ def render(plot: Plot, kinds: Sequence[tuple[str, int]]) -> list[bytes] | None:
             FigureCanvasAgg(figure)
             _fill(figure, plot)
             # One layout holds for every format. savefig would draw the figure once more for each.
-            layout.execute(figure)
+            if figure.axes:
+                layout.execute(figure)
             figure.set_layout_engine(None)
             for kind, dpi in kinds:
                 figure.savefig(
