@@ -34,9 +34,9 @@ docs-pictures: install
 	$(BIN)/megabase demo -o build/demo --figure-format png --overwrite --quiet
 	$(BIN)/python scripts/site/pictures.py build/demo
 
-# Two processes share the cores, so their idle threads must sleep.
-PYTEST_IN_PARALLEL := OMP_WAIT_POLICY=passive OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/pytest --quiet \
-	--numprocesses 2 --dist loadfile
+# Two processes share the cores, so their idle threads must sleep. A run sets its own threads.
+PYTEST_IN_PARALLEL := OMP_WAIT_POLICY=passive OPENBLAS_THREAD_TIMEOUT=4 OMP_NUM_THREADS=1 \
+	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
 
 test: install
 	$(PYTEST_IN_PARALLEL)

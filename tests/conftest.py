@@ -7,11 +7,14 @@ from filelock import FileLock
 from tests.cli.running import megabase
 
 
+def pytest_configure():
+    gc.set_threshold(50_000)  # As the command does.
+
+
 @pytest.fixture(scope="session", autouse=True)
 def lean_process():
-    """Collect garbage as the command does, and spare the waits that only a power cut needs."""
+    """Spare sweeps of the libraries' objects, and the waits that only a power cut needs."""
     gc.freeze()
-    gc.set_threshold(50_000)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "fsync", os.fstat)
         yield

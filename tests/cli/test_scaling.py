@@ -58,7 +58,7 @@ def wait_for(condition, process):
     while not condition():
         assert process.poll() is None, process.stdout.read()
         assert time.monotonic() < deadline
-        time.sleep(0.002)
+        time.sleep(0.01)
 
 
 @pytest.fixture
