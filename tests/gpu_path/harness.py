@@ -123,9 +123,9 @@ def compile_kernel(kernel, signature, constants, card, *, attributes=None, **opt
     assert shared <= SHARED_MEMORY[card], f"{binary.name} needs {shared} bytes on sm_{card}"
     ptx, cubin = binary.asm["ptx"], binary.asm["cubin"]
     if "wgmma" in ptx:
-        races = register_races(_read_with(knobs.nvidia.nvdisasm, "--print-code", cubin))
+        races = register_races(_read_with(knobs.nvidia.nvdisasm.path, "--print-code", cubin))
         assert not races, f"{binary.name} has a register race on sm_{card}: {races[:3]}"
-    usage = _read_with(knobs.nvidia.cuobjdump, "--dump-resource-usage", cubin)
+    usage = _read_with(knobs.nvidia.cuobjdump.path, "--dump-resource-usage", cubin)
     registers, spilled = map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
     return Compiled(binary.name, ptx, shared, registers, spilled)
 
@@ -136,11 +136,12 @@ def _target(card):
     return GPUTarget("cuda", card, 32)
 
 
+@cache  # Many launches come to one version.
 def _read_with(tool, option, cubin):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin)
         file.flush()
-        command = [tool.path, option, file.name]
+        command = [tool, option, file.name]
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
