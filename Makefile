@@ -36,13 +36,13 @@ docs-pictures: install
 
 # Two processes share the cores, so their idle threads must sleep. A run sets its own threads.
 PYTEST_IN_PARALLEL := OMP_WAIT_POLICY=passive OPENBLAS_THREAD_TIMEOUT=4 OMP_NUM_THREADS=1 \
-	$(BIN)/pytest --quiet --numprocesses 2
+	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
 
 test: install
-	$(PYTEST_IN_PARALLEL) --dist worksteal
+	$(PYTEST_IN_PARALLEL)
 
 coverage: install
-	$(PYTEST_IN_PARALLEL) --dist worksteal --cov
+	$(PYTEST_IN_PARALLEL) --cov
 
 # The lower bounds of pyproject.toml, in an environment that borrows all else from .venv.
 .oldest/installed: .venv/installed
@@ -81,7 +81,7 @@ validate: install
 	$(BIN)/pytest validation --quiet --capture no
 
 validate-quick: install
-	$(PYTEST_IN_PARALLEL) --dist loadfile validation -m "not slow"
+	$(PYTEST_IN_PARALLEL) validation -m "not slow"
 
 gpu-check:
 	PYTHONPATH=$(CURDIR)/src$(if $(PYTHONPATH),:$(PYTHONPATH)) $(GPU_PYTHON) -m gpu_check \
