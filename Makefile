@@ -77,7 +77,8 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-validate: install
+# MEGABASE_PEERS names peers that are installed elsewhere.
+validate: install $(if $(MEGABASE_PEERS),,.peers/tensorqtl .peers/netzoopy)
 	$(BIN)/pytest validation --quiet --capture no
 
 validate-quick: install

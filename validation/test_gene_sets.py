@@ -1,5 +1,6 @@
 """Gene sets against limma and GSVA, regions' genes against GenomicRanges, and their error rates."""
 
+import shutil
 import subprocess
 from itertools import combinations
 
@@ -190,6 +191,7 @@ save(fry(blocked, sets, design, 2, block = samples$patient, correlation = rho), 
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="needs R with limma")
 def test_weights_and_blocks_against_limma(data, tmp_path):
     counts = read(data / "cancer/designs/prostate_counts.tsv.gz")[:1000]
     counts.to_csv(matrix := tmp_path / "counts.tsv", sep="\t")
